@@ -1,0 +1,1 @@
+"""Pure judgement: records in, findings out, the same for any input order."""
