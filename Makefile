@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: check test lint
+
+# Install, then validate this machine. Pass flags as: make check ARGS='--level standard'
+check: $(VENV)/.has-models
+	$(BIN)/benchhound check $(ARGS)
+
+test: $(VENV)/.has-dev
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[$*]'
+	@touch $@

@@ -1,0 +1,3 @@
+from benchhound.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Back ends send the bundle and jobs to an agent, and stream its messages back."""

@@ -1,0 +1,33 @@
+"""The code that travels to a node, so that nothing is installed there."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchhound.node import nvml
+
+_PACKAGE = Path(__file__).parents[1]
+_TRAVELS = ("__init__.py", "record.py", "spec.py", "node/**/*.py", "benchmarks/**/*.py")
+
+
+def bootstrap() -> str:
+    return (_PACKAGE / "node" / "bootstrap.py").read_text(encoding="utf-8")
+
+
+def pack(sources: Mapping[str, bytes]) -> bytes:
+    """What the bootstrap reads from stdin: twelve digits of length, then a zip file."""
+    modules = dict(sources)
+    if (binding := find_spec("pynvml")) and binding.origin:
+        modules[nvml.BUNDLED_AS] = Path(binding.origin).read_bytes()
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for pattern in _TRAVELS:
+            for path in _PACKAGE.glob(pattern):
+                archive.writestr(str(path.relative_to(_PACKAGE.parent)), path.read_bytes())
+        for module, source in modules.items():
+            archive.writestr(f"{module}.py", source)
+    return b"%012d" % buffer.tell() + buffer.getvalue()

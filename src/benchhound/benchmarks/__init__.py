@@ -1,0 +1,1 @@
+"""The built-in benchmarks. Only a worker imports the modules that import torch."""

@@ -1,0 +1,83 @@
+"""The state of a burn-in: known products, and the results that fill the device's memory."""
+
+from __future__ import annotations
+
+import torch
+
+from benchhound.benchmarks import products
+from benchhound.benchmarks.products import Precision, Product
+from benchhound.node.context import Failure
+from benchhound.node.device import Device
+from benchhound.record import Outcome
+
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_EXACT = 0  # the other problems are dense
+_PROBLEMS = 3
+
+
+class Burn:
+    """Computes known products into a ring of result buffers, and checks every one on the device."""
+
+    def __init__(self, device: Device, precision: Precision, side: int) -> None:
+        products.select(precision)
+        self._device = device
+        self._wrong = torch.zeros(_PROBLEMS, dtype=torch.int64, device=device.torch)
+        self._problems: list[tuple[Product, torch.Tensor]] = [products.exact(device, precision, side, side, side, 0)]
+        for seed in range(1, _PROBLEMS):
+            product = products.dense(device, precision, side, side, side, seed)
+            first = product.compute(product.new_result())
+            self._wrong[seed] += products.rows_out_of_tolerance(product, first, precision)
+            self._problems.append((product, first))
+        self._slots = [self._problems[_EXACT][1].clone()]
+        self._holds = [_EXACT]  # which problem's answer each slot has
+        self.products = 0
+        self.operations_per_product = self._problems[_EXACT][0].operations
+
+    def prove_checker(self) -> None:
+        """Plant the smallest possible error and a NaN, and insist that each is counted."""
+        slot = self._slots[0]
+        for problem, (_, answer) in enumerate(self._problems):
+            self._wrong[problem] += self._count(slot.copy_(answer), problem)
+            if self._wrong[problem]:  # the device is wrong already, which `errors` will say
+                continue
+            slot.view(_BITS[slot.element_size()])[-1, -1] ^= 1
+            flipped = self._count(slot, problem)
+            slot[0, 0] = float("nan")
+            if (int(flipped), int(self._count(slot, problem))) != (1, 2):
+                raise Failure("The burn-in's checker missed a planted error.", Outcome.ERROR, "blind_checker")
+        slot.copy_(self._problems[_EXACT][1])
+
+    def fill(self, size: int) -> int:
+        """Take about `size` bytes for results, and return how many were taken."""
+        each = self._slots[0].numel() * self._slots[0].element_size()
+        # Comparing needs room for a mask, and counting it may widen that to eight bytes an element.
+        size = min(size, self._device.free_memory() - 10 * self._slots[0].numel())
+        for index in range(1, size // each):
+            self._holds.append(index % _PROBLEMS)
+            self._slots.append(self._problems[index % _PROBLEMS][1].clone())
+        return len(self._slots) * each
+
+    def step(self) -> None:
+        """Queue one product and its check."""
+        index = self.products % len(self._slots)
+        # Never the answer the slot holds already: a product that wrote nothing would pass.
+        problem = self._holds[index] = (self._holds[index] + 1) % _PROBLEMS
+        result = self._problems[problem][0].compute(self._slots[index])
+        self._wrong[problem] += self._count(result, problem)
+        self.products += 1
+
+    def check_memory(self) -> int:
+        """Read everything back, which finds values that changed while they sat in memory."""
+        return int(sum(self._count(slot, problem) for slot, problem in zip(self._slots, self._holds)))
+
+    def errors(self) -> tuple[int, int]:
+        """Wrong values so far: against the exact answer, and between repeats."""
+        exact, *dense = self._wrong.tolist()
+        return exact, sum(dense)
+
+    def _count(self, result: torch.Tensor, problem: int) -> torch.Tensor:
+        answer = self._problems[problem][1]
+        if problem == _EXACT:  # by value, since a sum of zero may have either sign
+            return products.differences(result, answer)
+        bits = _BITS[result.element_size()]
+        return products.differences(result.view(bits), answer.view(bits))

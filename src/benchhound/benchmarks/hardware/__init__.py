@@ -1,0 +1,1 @@
+"""Hardware benchmarks. Every `@benchmark` in this folder is in the catalogue."""

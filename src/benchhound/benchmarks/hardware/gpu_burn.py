@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+from time import monotonic
+
+from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.benchmarks import products
+from benchhound.benchmarks.burn import Burn
+
+_SAMPLE_SECONDS = 0.25
+_CPU_DEFAULT_BYTES = 1 << 30
+
+
+@benchmark(
+    "gpu-burn",
+    params=[
+        Param("time", 10.0, "Seconds of load.", minimum=0.01),
+        Param("doubles", False, "Use fp64."),
+        Param("tensor_core", False, "Use tensor cores: tf32 on a GPU, bf16 on a CPU."),
+        Param("precision", None, "Overrides the two above.", choices=["fp64", "fp32", "tf32", "fp16", "bf16"]),
+        Param("memory", None, "Percent of free memory to fill (GPU: 90; CPU: 1 GiB).", float, minimum=0, maximum=95),
+        Param("side", None, "Rows and columns of each matrix (sized to the device).", int, minimum=2),
+    ],
+    metrics=[
+        Metric("gpu_<N>_pass", better="higher", may_be_zero=True),
+        Metric("abort", better="lower", may_be_zero=True),
+        Metric("errors", "values", "lower", may_be_zero=True),
+        Metric("time", "s"),
+        Metric("<precision>_flops", "GFLOPS", "higher"),
+    ],
+    needs=["torch"],
+    timeout=300,
+)
+def gpu_burn(
+    ctx: Context,
+    time: float,
+    doubles: bool,
+    tensor_core: bool,
+    precision: str | None,
+    memory: float | None,
+    side: int | None,
+) -> None:
+    """Fill memory, keep the matrix units busy, and check every product."""
+    device = ctx.device
+    precision = precision or ("fp64" if doubles else ("tf32" if device.is_gpu else "bf16") if tensor_core else "fp32")
+    if precision == "tf32" and not device.is_gpu:
+        raise Unsupported("tf32 needs a GPU.")
+    ctx.report("abort", 1)  # stands unless the burn reaches its end
+
+    ctx.phase("filling memory")
+    side = side or products.fitting_side(device, products.PRECISIONS[precision])
+    burn = Burn(device, products.PRECISIONS[precision], side)
+    burn.prove_checker()
+    free = device.free_memory()
+    default = 0.9 * free if device.is_gpu else min(_CPU_DEFAULT_BYTES, free / 4)
+    filled = burn.fill(int(default if memory is None else free * memory / 100))
+    ctx.note(precision=precision, side=side, bytes_filled=filled)
+
+    ctx.phase("burning")
+    rates: list[float] = []
+    batch, busy, start = 3, 0.0, monotonic()
+    while not rates or monotonic() - start < time:
+        seconds = sum(device.time(burn.step, batch))
+        busy += seconds
+        rates.append(batch * burn.operations_per_product / seconds / 1e9)
+        batch = max(1, min(1000, round(batch * min(time, _SAMPLE_SECONDS) / seconds)))
+    ctx.report("time", monotonic() - start)
+    ctx.report(f"{precision}_flops", burn.products * burn.operations_per_product / busy / 1e9, samples=rates)
+    ctx.note(products=burn.products)
+
+    ctx.phase("reading memory back")
+    exact, repeat = burn.errors()
+    # A wrong product still sitting in its slot has been counted once already.
+    stored = 0 if exact or repeat else burn.check_memory()
+    errors = exact + repeat + stored
+    ctx.report("errors", errors)
+    ctx.report(f"gpu_{device.index}_pass", int(errors == 0))
+    ctx.report("abort", 0)
+    ctx.verify(
+        errors == 0,
+        f"Wrong values in {burn.products:,} {precision} products: {exact:,} against the exact answer, "
+        f"{repeat:,} between repeats, {stored:,} while stored in memory. Expected none.",
+    )

@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+import statistics
+import time
+
+import torch
+
+from benchhound import Context, Metric, Param, benchmark
+
+_METRICS = {"htod": "h2d_bw", "dtoh": "d2h_bw", "dtod": "d2d_bw"}
+_COPIES = 10
+
+
+@benchmark(
+    "mem-bw",
+    params=[
+        Param("mem_type", ["htod", "dtoh", "dtod"], "Directions.", choices=["htod", "dtoh", "dtod"]),
+        Param("memory", "pinned", "Kind of host memory.", choices=["pinned", "unpinned", "pageable"]),
+        Param("shmoo_mode", False, "Try sizes from 1 KiB up and report the best."),
+        Param("sleep", 0.0, "Seconds to rest before each direction.", minimum=0),
+        Param("buffer_bytes", None, "Bytes in a copy (sized to the device).", int, minimum=1024),
+    ],
+    metrics=[
+        Metric("h2d_bw", "GB/s", "higher"),
+        Metric("d2h_bw", "GB/s", "higher"),
+        Metric("d2d_bw", "GB/s", "higher"),
+    ],
+    needs=["torch"],
+    scope="devices_in_turn",
+)
+def mem_bw(
+    ctx: Context, mem_type: list[str], memory: str, shmoo_mode: bool, sleep: float, buffer_bytes: int | None
+) -> None:
+    """Copy bandwidth from host to device, back, and within the device."""
+    device = ctx.device
+    for direction in mem_type:
+        time.sleep(sleep)
+        ctx.phase(f"copying {direction}")
+        # Far larger than any cache, which would otherwise be what is measured.
+        wanted = 1 << 30 if direction == "dtod" and device.is_gpu else 1 << 28
+        largest = buffer_bytes or max(1024, min(wanted, device.free_memory() // 8))
+        sizes = [largest >> shift for shift in range(0, 40, 2) if largest >> shift >= 1024] if shmoo_mode else [largest]
+        rates = {each: _copy_rates(ctx, direction, each, pinned=memory == "pinned") for each in sizes}
+        best = max(rates, key=lambda each: statistics.median(rates[each]))
+        ctx.note(**{f"{direction}_bytes": best})
+        ctx.report(_METRICS[direction], samples=rates[best])
+
+
+def _copy_rates(ctx: Context, direction: str, size: int, pinned: bool) -> list[float]:
+    device = ctx.device
+
+    def buffer(side: str) -> torch.Tensor:
+        if side == "d":
+            return torch.zeros(size // 8, dtype=torch.int64, device=device.torch)
+        return torch.zeros(size // 8, dtype=torch.int64, pin_memory=pinned and device.is_gpu)
+
+    source, target = buffer(direction[0]), buffer(direction[-1])
+    # An odd multiplier makes every word different and spreads it over all 64 bits.
+    torch.arange(len(source), out=source).mul_(0x1E3779B97F4A7C15)
+    target.copy_(source)
+    source.bitwise_not_()  # so that the warm-up's data cannot pass for the timed copies'
+    seconds = device.time(lambda: target.copy_(source, non_blocking=True), _COPIES)
+    wrong = int(torch.count_nonzero(target != source.to(target.device)))
+    ctx.verify(not wrong, f"{wrong:,} words changed in a {direction} copy of {size:,} bytes.")
+    # Within a device each byte is both read and written, and by convention both count.
+    moved = source.numel() * 8 * (2 if direction == "dtod" else 1)
+    return [moved / each / 1e9 for each in seconds]

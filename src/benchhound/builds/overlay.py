@@ -1,0 +1,86 @@
+"""An environment that sees all of the user's packages and takes every install itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchhound.errors import InputError
+
+_DESCRIBE = """\
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+import glob, importlib.util, json, os, site, sysconfig
+user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") + "/ensurepip/_bundled"
+print("\\n" + json.dumps({
+    "executable": os.path.realpath(sys.executable),
+    "version": "%d.%d" % sys.version_info[:2],
+    "library": "python%d.%d%s" % (*sys.version_info[:2], "t" if "t" in sys.abiflags else ""),
+    "sites": user + site.getsitepackages(),
+    "scripts": [sysconfig.get_path("scripts")] + [site.getuserbase() + "/bin" for _ in user],
+    "spare_pip": [] if importlib.util.find_spec("pip") else glob.glob(wheels + "/pip-*.whl"),
+}))
+"""
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The user's environment, described once for all of its overlays."""
+
+    executable: str
+    version: str
+    library: str
+    sites: list[str]
+    scripts: list[str]
+    spare_pip: list[str]  # Python's own copy, for environments made without pip
+
+    @classmethod
+    def of(cls, python: str) -> Environment:
+        try:
+            done = subprocess.run([python, "-c", _DESCRIBE], stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
+            return cls(**json.loads(done.stdout.splitlines()[-1]))
+        except (OSError, subprocess.TimeoutExpired, IndexError, ValueError) as error:
+            raise InputError(f"{python} does not work as a Python interpreter. Name another with --python.") from error
+
+    def overlay(self, target: Path) -> Path:
+        """Lay out a virtual environment (PEP 405) and return its interpreter."""
+        python, site = target / "bin" / "python", target / "lib" / self.library / "site-packages"
+        python.parent.mkdir(parents=True)
+        site.mkdir(parents=True)
+        (target / "lib64").symlink_to("lib")
+        for name in ("python", "python3", f"python{self.version}"):
+            (python.parent / name).symlink_to(self.executable)
+        home = Path(self.executable).parent
+        (target / "pyvenv.cfg").write_text(f"home = {home}\ninclude-system-site-packages = false\n")
+        # Named to sort last, so that whatever a build installs comes first on the path.
+        lines = [f"import site; site.addsitedir({folder!a})" for folder in self.sites] + self.spare_pip
+        (site / "zzz_benchhound_overlay.pth").write_text("\n".join(lines) + "\n")
+        self._redirect_scripts(python)
+        return python
+
+    def _redirect_scripts(self, python: Path) -> None:
+        """`pip`, `pytest` and the like name the user's interpreter, and would run and install there."""
+        commands = {name: ["-m", "pip"] for name in ("pip", "pip3", f"pip{self.version}")}
+        for folder in self.scripts:
+            for script in filter(_is_python_script, Path(folder).glob("*")):
+                commands.setdefault(script.name, [str(script)])
+        for name, arguments in commands.items():
+            shim = python.parent / name
+            if not shim.exists():
+                shim.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join([str(python), *arguments])} "$@"\n'))
+                shim.chmod(0o755)
+
+
+def _is_python_script(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            first, _, rest = file.read(512).partition(b"\n")
+    except OSError:
+        return False
+    # The second form is pip's, for an interpreter whose path is long or has spaces.
+    return first.startswith(b"#!") and (b"python" in first or rest.startswith(b"'''exec'"))

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+import typer
+
+from benchhound.cli import options
+from benchhound.cli.output import print_json
+from benchhound.errors import InputError, did_you_mean
+
+
+def list_benchmarks(
+    pattern: Annotated[str, typer.Argument(help="Part of a name, a glob, or FILE.py.", show_default=False)] = "",
+    json: options.Json = False,
+) -> None:
+    """Show the benchmarks; with a pattern, their parameters and metrics too."""
+    from benchhound.plan.catalogue import Catalogue
+    from benchhound.report import listing
+
+    if pattern.endswith(".py"):
+        specs = Catalogue().find(pattern)
+    else:
+        known = Catalogue().all()
+        glob = pattern.casefold() if set(pattern) & set("*?[") else f"*{pattern.casefold()}*"
+        specs = [spec for spec in known if fnmatchcase(spec.name.casefold(), glob)]
+        if not specs:
+            raise InputError(f"No benchmark matches '{pattern}'.{did_you_mean(pattern, (s.name for s in known))}")
+    if json:
+        print_json({"benchmarks": [listing.as_json(spec) for spec in specs]})
+    else:
+        print("\n\n".join(map(listing.in_full, specs)) if pattern else listing.overview(specs))

@@ -1,0 +1,63 @@
+"""What `run` and `check` do once their flags are read."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from benchhound.backends import local
+from benchhound.cli.output import print_json
+from benchhound.errors import InputError
+from benchhound.plan.workloads import Request
+from benchhound.record import Plan
+from benchhound.report import as_json, terminal
+from benchhound.report.progress import Progress
+from benchhound.store.run_directory import Manifest, RunDirectory
+from benchhound.workflows.run import complete
+
+_INTERRUPTED = 130
+
+
+def start(command: str, request: Request, python: str, output_dir: Path | None, dry_run: bool, json: bool) -> NoReturn:
+    if dry_run:
+        show_plan(request, json)
+    _finish(RunDirectory.create(output_dir, Manifest(command, python, Plan(request.workloads)), request.files), json)
+
+
+def resume(context: typer.Context, path: Path, json: bool) -> NoReturn:
+    for param in context.command.params:
+        given = context.params.get(param.name or "")
+        if param.name not in ("resume", "json") and given not in (None, (), [], param.default):
+            name = param.opts[-1] if param.opts[-1].startswith("-") else "a benchmark"
+            raise InputError(f"--resume finishes a run as it was planned, so {name} cannot be given with it.")
+    _finish(RunDirectory.resume(path), json)
+
+
+def show_plan(request: Request, json: bool) -> NoReturn:
+    plan = as_json.dry_run(request.workloads, local.node_name())
+    if json:
+        print_json(plan)
+    else:
+        for case in plan["cases"]:
+            values = " ".join(f"{name}={value!r}" for name, value in case["parameters"].items() if value is not None)
+            print(f"{case['node']}  {case['benchmark']}  -d {case['device']}  {values}".rstrip())
+    raise typer.Exit
+
+
+def _finish(run: RunDirectory, json: bool) -> NoReturn:
+    with Progress() as progress:
+        try:
+            verdict = complete(run, progress)
+        except KeyboardInterrupt:
+            progress.say(
+                f"Interrupted. To finish: benchhound {run.manifest.command} --resume {shlex.quote(str(run.path))}"
+            )
+            raise typer.Exit(_INTERRUPTED) from None
+    if json:
+        print_json(as_json.run(verdict, run.path))
+    else:
+        terminal.show_run(verdict, run.path, brief=run.manifest.command == "check")
+    raise typer.Exit(verdict.verdict.exit_status)

@@ -1,0 +1,57 @@
+"""Flags that are spelt the same in every command."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+# What to run.
+Benchmarks = Annotated[
+    list[str] | None, Argument(metavar="[BENCHMARK]...", help="Names from `benchhound list`, or FILE.py[:NAME].")
+]
+Command = Annotated[
+    str | None, Option("--command", metavar="CMD", help="A shell command: exit 0 passes, 125 cannot be tested.")
+]
+Params = Annotated[
+    list[str] | None,
+    Option("-p", "--param", metavar="KEY=VALUE", help="Set a parameter; NAME.KEY for one benchmark."),
+]
+Device = Annotated[
+    str, Option("-d", "--device", metavar="DEVICE", help="cpu, cuda, cuda:N, a UUID, all, or a comma list.")
+]
+Timeout = Annotated[float | None, Option("--timeout", metavar="SECONDS", help="Deadline for each case.")]
+
+# Short forms of the models' parameters.
+Test = Annotated[str | None, Option("-t", "--test", metavar="eval|train", help="Models: what to run.")]
+BatchSize = Annotated[str | None, Option("--bs", metavar="N", help="Models: batch size.")]
+Precision = Annotated[str | None, Option("--precision", metavar="NAME", help="fp32, tf32, fp16, bf16, ...")]
+Size = Annotated[str | None, Option("--size", metavar="full|tiny", help="Models: tiny shrinks the architecture.")]
+Accuracy = Annotated[bool, Option("--accuracy", help="Models: check the answers instead of timing them.")]
+Compile = Annotated[bool, Option("--compile", help="Models: run under torch.compile.")]
+
+# Where, and what comes out.
+Python = Annotated[
+    str | None,
+    Option("--python", metavar="PATH", help="The interpreter or environment to measure [default: this one]"),
+]
+OutputDir = Annotated[
+    Path | None, Option("-o", "--output-dir", metavar="DIR", help="The run directory [default: outputs/<timestamp>]")
+]
+Resume = Annotated[Path | None, Option("--resume", metavar="RUN", help="Finish an interrupted run.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Validate the input and list the cases; run nothing.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def settings(params: list[str] | None, **flags: str | bool | None) -> list[str]:
+    """The model flags as the parameters they stand for, then the `-p` ones."""
+    given = [f"{name}={value}" for name, value in flags.items() if value is not None and value is not False]
+    return given + (params or [])
+
+
+def interpreter(python: str | None) -> str:
+    from benchhound.plan.workloads import find_python
+
+    return sys.executable if python is None else find_python(python)

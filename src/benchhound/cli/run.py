@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from benchhound.cli import options
+
+
+def run(
+    context: typer.Context,
+    benchmarks: options.Benchmarks = None,
+    command: options.Command = None,
+    params: options.Params = None,
+    device: options.Device = "auto",
+    test: options.Test = None,
+    bs: options.BatchSize = None,
+    precision: options.Precision = None,
+    size: options.Size = None,
+    accuracy: options.Accuracy = False,
+    compile: options.Compile = False,
+    repeat: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Fresh processes for each case.")] = 1,
+    timeout: options.Timeout = None,
+    python: options.Python = None,
+    output_dir: options.OutputDir = None,
+    resume: options.Resume = None,
+    dry_run: options.DryRun = False,
+    json: options.Json = False,
+) -> None:
+    """Measure benchmarks, models or a shell command.
+
+    \b
+    benchhound run gpu-burn -p time=60
+    benchhound run llama_v2_7b_16h -d cuda -t eval --accuracy
+    benchhound run --command 'python train.py' --repeat 5
+    """
+    from benchhound.cli import measuring
+    from benchhound.plan import workloads
+
+    if resume:
+        measuring.resume(context, resume, json)
+    settings = options.settings(
+        params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile
+    )
+    request = workloads.request(
+        benchmarks or [], settings, command=command, device=device, repeat=repeat, timeout=timeout
+    )
+    measuring.start("run", request, options.interpreter(python), output_dir, dry_run, json)

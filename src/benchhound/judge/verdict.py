@@ -1,0 +1,115 @@
+"""The one function from which a run's report and exit status both follow."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+from benchhound.judge import causes
+from benchhound.record import DeviceInfo, Inventory, Outcome, Plan, Problem, Record
+
+_NEVER_ARRIVED = Problem(Outcome.LOST, "lost", "No result arrived.")
+
+
+class Verdict(str, Enum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "fail": 1, "inconclusive": 3}[self.value]
+
+    @classmethod
+    def worst(cls, verdicts: Iterable[Verdict]) -> Verdict:
+        """Of nothing at all, inconclusive: a pass needs evidence."""
+        found = set(verdicts)
+        return cls.FAIL if cls.FAIL in found else cls.PASS if found == {cls.PASS} else cls.INCONCLUSIVE
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    kind: causes.Kind
+    cause: str
+    metric: str  # a benchmark's name when it is the whole case that failed
+    device: DeviceInfo | None  # None when no device is to blame
+    message: str
+    next_step: str
+    benchmarks: tuple[str, ...] = ()
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class NodeVerdict:
+    node: str
+    verdict: Verdict
+    inventory: Inventory
+    findings: list[Finding]
+    records: list[Record]  # one for each case that applies, in the plan's order
+    not_applicable: list[Record]
+
+
+@dataclass(frozen=True)
+class RunVerdict:
+    verdict: Verdict
+    nodes: list[NodeVerdict]
+
+
+def judge(plan: Plan, records: Iterable[Record]) -> RunVerdict:
+    # A resumed run has a second record for a case that was lost.
+    by_age = sorted(records, key=lambda record: (record.outcome is not Outcome.LOST, record.started, record.message))
+    latest = {record.case: record for record in by_age}
+    applying: dict[str, list[Record]] = defaultdict(list)
+    skipped: dict[str, list[Record]] = defaultdict(list)
+    for case in plan.cases:
+        workload = plan.workloads[case.workload]
+        record = latest.get(case.id) or Record.of(case, workload, _NEVER_ARRIVED)
+        absent_hardware = workload.optional and record.cause == "no_gpu"
+        (skipped if absent_hardware else applying)[case.node].append(record)
+    nodes = [
+        NodeVerdict(
+            node,
+            Verdict.worst(map(verdict_of, applying[node])),
+            plan.nodes.get(node, Inventory()),
+            _findings(applying[node]),
+            applying[node],
+            skipped[node],
+        )
+        for node in sorted({*plan.nodes, *applying, *skipped})
+    ]
+    return RunVerdict(Verdict.worst(node.verdict for node in nodes), nodes)
+
+
+def verdict_of(record: Record) -> Verdict:
+    if record.outcome is Outcome.OK:
+        return Verdict.PASS
+    return Verdict.FAIL if record.outcome.failed else Verdict.INCONCLUSIVE
+
+
+def _findings(records: list[Record]) -> list[Finding]:
+    """One for each distinct trouble, however many cases it spoiled. Hardware faults come first."""
+    groups: dict[tuple[str, str, DeviceInfo | None], list[Record]] = defaultdict(list)
+    for record in records:
+        if record.outcome is not Outcome.OK:
+            blameless = causes.explain(record.cause).kind in ("setup", "benchhound") or record.cause == "lost"
+            # Out of memory is nobody's fault, but it matters which device was full.
+            device = None if blameless and record.outcome is not Outcome.OUT_OF_MEMORY else record.device
+            groups[record.cause, record.message, device].append(record)
+    findings = [
+        Finding(
+            Verdict.worst(map(verdict_of, group)),
+            causes.explain(cause).kind,
+            cause,
+            group[0].benchmark,
+            device,
+            message,
+            causes.explain(cause).next_step,
+            tuple(dict.fromkeys(record.benchmark for record in group)),
+            group[0].log,
+        )
+        for (cause, message, device), group in groups.items()
+    ]
+    return sorted(findings, key=lambda finding: (finding.verdict is not Verdict.FAIL, finding.kind != "hardware"))

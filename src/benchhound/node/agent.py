@@ -1,0 +1,144 @@
+"""Takes jobs from the controller on stdin, runs them step by step, and streams what happens to stdout.
+
+When stdin closes the controller is gone, however it went, and the agent ends everything it started.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import socket
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from benchhound.node import keeper, processes, wire
+from benchhound.node.template import Template
+from benchhound.node.wire import Job
+from benchhound.record import Launch, Outcome, Problem, Record
+
+# A keeper enforces its case's deadline. This much later the agent gives up on the keeper itself.
+_BACKSTOP_SECONDS = processes.GRACE_SECONDS + 5.0
+
+
+@dataclass
+class _Running:
+    job: Job
+    channel: socket.socket
+    from_template: bool
+    started: bool = False
+    since: float = field(default_factory=time.monotonic)
+    decoder: wire.Decoder = field(default_factory=wire.Decoder)
+
+
+class Agent:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._steps: deque[list[Job]] = deque()
+        self._running: dict[int, _Running] = {}
+        self._template: Template | None = None
+        self._template_failed = False
+        # Buffered, so that a controller that stops reading never holds up a deadline.
+        self._outbox = bytearray(b"\n" + wire.encode("heartbeat"))
+
+    def serve(self) -> None:
+        stop = processes.wake_on(signal.SIGTERM, signal.SIGHUP)
+        requests = wire.Decoder()
+        os.set_blocking(1, False)
+        while True:
+            while self._steps and not self._running:
+                for job in self._steps.popleft():
+                    self._start(job)
+            readable, writable, _ = select.select(
+                [0, stop, *self._running], [1] if self._outbox else [], [], wire.HEARTBEAT_SECONDS
+            )
+            if stop in readable:
+                return
+            if 0 in readable:
+                data = os.read(0, 1 << 16)
+                if not data:
+                    return
+                for request in requests.feed(data):
+                    jobs = map(Job.from_json, request["jobs"])
+                    self._steps.extend(list(step) for _, step in groupby(jobs, lambda job: job.case.step))
+            if writable:
+                del self._outbox[: os.write(1, self._outbox[: 1 << 16])]
+            elif not readable and not self._outbox:
+                self._outbox += wire.encode("heartbeat")
+            for fd, running in list(self._running.items()):
+                if fd in readable:
+                    self._relay(running)
+                elif time.monotonic() > running.since + running.job.workload.timeout + _BACKSTOP_SECONDS:
+                    self._give_up(running)
+            processes.reap()
+
+    def close(self) -> None:
+        if self._template:
+            self._template.close()
+        processes.end_descendants()
+
+    def _start(self, job: Job) -> None:
+        workload = job.workload
+        # Repeats are samples of whole processes, so they must not share one import's memory layout.
+        can_fork = "torch" in workload.needs and workload.repeat == 1 and workload.launch == Launch()
+        from_template = can_fork and not self._template_failed
+        ours, theirs = socket.socketpair()
+        self._running[ours.fileno()] = _Running(job, ours, from_template)
+        with theirs:
+            if from_template:
+                self._template = self._template or Template(self._home, close=[theirs.fileno(), *self._running])
+                self._template.start_keeper(job, theirs)
+            else:
+                inherited = [*self._running, *([self._template.fileno()] if self._template else [])]
+                processes.spawn(lambda: keeper.keep(job, theirs.fileno(), self._home), close=inherited)
+
+    def _relay(self, running: _Running) -> None:
+        try:
+            data = running.channel.recv(1 << 16)
+        except ConnectionError:
+            data = b""
+        if not running.started and data:
+            running.started, running.since = True, time.monotonic()
+        for message in running.decoder.feed(data):
+            self._outbox += wire.encode(**message)
+            if message["kind"] == "record":
+                self._forget(running)
+        if data:
+            return
+        if running.from_template and not running.started:
+            # Importing torch failed. A new interpreter fails the same way, under a keeper that can say how.
+            self._template_failed = True
+            self._forget(running)
+            self._start(running.job)
+        else:
+            self._fail(running, Problem(Outcome.LOST, "lost", "The process that watched this case was killed."))
+
+    def _give_up(self, running: _Running) -> None:
+        if running.from_template and not running.started and self._template:
+            self._template.close()
+            self._template, self._template_failed = None, True
+        phase = "cleaning up" if running.started else "importing torch"
+        self._fail(running, keeper.deadline_problem(running.job, phase))
+
+    def _fail(self, running: _Running, problem: Problem) -> None:
+        self._outbox += wire.encode("record", record=Record.of(running.job.case, running.job.workload, problem))
+        self._forget(running)
+
+    def _forget(self, running: _Running) -> None:
+        del self._running[running.channel.fileno()]
+        running.channel.close()
+
+
+def serve(home: str) -> None:
+    os.chdir(home)
+    processes.adopt_orphans()
+    agent = Agent(Path(home))
+    try:
+        agent.serve()
+    except BrokenPipeError:
+        pass  # the controller is gone
+    finally:
+        agent.close()

@@ -1,0 +1,38 @@
+"""The text given to `python -c` on a node: unpack the bundle from stdin and become the agent."""
+
+import sys
+
+# Before any other import: a file in the working directory must not shadow a module.
+sys.path[:] = [entry for entry in sys.path if entry]
+
+if sys.version_info < (3, 9):  # noqa: UP036
+    sys.exit("benchhound needs Python 3.9 or later, and this is " + sys.version.split()[0])
+
+
+def main() -> None:
+    import io
+    import os
+    import shutil
+    import tempfile
+    import zipfile
+
+    def read(size: int) -> bytes:
+        # Unbuffered, so that the requests behind the bundle stay in the pipe.
+        data = b""
+        while len(data) < size:
+            data += os.read(0, size - len(data)) or sys.exit("the bundle was cut off")
+        return data
+
+    bundle = zipfile.ZipFile(io.BytesIO(read(int(read(12)))))
+    home = tempfile.mkdtemp(prefix="benchhound-")
+    try:
+        bundle.extractall(home + "/code")
+        sys.path.insert(0, home + "/code")
+        from benchhound.node.agent import serve
+
+        serve(home)
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+
+
+main()

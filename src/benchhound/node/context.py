@@ -1,0 +1,115 @@
+"""What a benchmark function is handed, and the evidence it must give in order to pass."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import statistics
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Callable
+
+from benchhound.node import wire
+from benchhound.record import Measurement, Metric, Outcome, Workload
+
+if TYPE_CHECKING:
+    from benchhound.node.device import Device
+
+
+class Failure(Exception):
+    """Ends a case with a known outcome and cause."""
+
+    def __init__(self, message: str, outcome: Outcome, cause: str) -> None:
+        super().__init__(message)
+        self.outcome, self.cause = outcome, cause
+
+
+class WrongAnswer(Failure):
+    """The device computed or copied something wrongly."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Outcome.WRONG_ANSWER, "wrong_result")
+
+
+class Unsupported(Failure):
+    """The benchmark cannot run here. The message says why."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Outcome.UNSUPPORTED, "unsupported")
+
+
+class Context:
+    """Everything reported leaves the process at once, so it survives a crash or a hang."""
+
+    def __init__(self, workload: Workload, send: Callable[[bytes], None], open_device: Callable[[], Device]) -> None:
+        self.benchmark = workload.benchmark
+        self._declared = workload.metrics
+        self._send = send
+        self._open_device = open_device
+        self._reported = False
+        self._verified = False
+        self._first_failure: Failure | None = None
+
+    @cached_property
+    def device(self) -> Device:
+        """The device of this case. The first use imports torch."""
+        return self._open_device()
+
+    def phase(self, doing: str) -> None:
+        """Say what is going on, for the progress display and for a time-out's "while ..."."""
+        self._send(wire.encode("phase", phase=str(doing)))
+
+    def note(self, **facts: Any) -> None:
+        """Record what really took effect, such as a size that was fitted to the device."""
+        plain = json.loads(json.dumps(facts, default=str), parse_constant=str)
+        self._send(wire.encode("facts", facts=plain))
+
+    def verify(self, correct: Any, otherwise: str) -> None:
+        """Check a result. A benchmark that never calls this does not pass."""
+        self._verified = True
+        if not correct:
+            raise self._remember(WrongAnswer(otherwise))
+
+    def report(self, name: str, value: Any = None, samples: Iterable[float] | None = None) -> None:
+        """Report a number or a status. With only `samples`, the value is their median."""
+        metric = self._declaration(name)
+        if isinstance(value, (list, tuple)):
+            value, samples = None, value
+        raw = [float(sample) for sample in (() if samples is None else samples)]
+        if not raw and (value is None or samples is not None):
+            raise self._remember(Failure(f"No samples of '{name}' were taken.", Outcome.ERROR, "no_work"))
+        if value is None:
+            value = statistics.median(raw)
+        if not isinstance(value, str):
+            value = int(value) if isinstance(value, int) else float(value)
+            self._require_plausible(metric, name, value, raw)
+        self._reported = True
+        self._send(wire.encode("metric", name=name, measurement=Measurement(value, metric.unit, metric.better, raw)))
+
+    def _declaration(self, name: str) -> Metric:
+        for metric in self._declared:
+            if re.fullmatch(".+".join(map(re.escape, re.split("<[^>]*>", metric.name))), name):
+                return metric
+        raise Failure(f"The metric '{name}' is not declared in the spec.", Outcome.ERROR, "no_evidence")
+
+    def _require_plausible(self, metric: Metric, name: str, value: float, samples: list[float]) -> None:
+        for number in (value, *samples):
+            if not math.isfinite(number):
+                raise self._remember(Failure(f"'{name}' is {number}.", Outcome.WRONG_ANSWER, "not_finite"))
+        if metric.better and not metric.may_be_zero and value <= 0:
+            message = f"'{name}' is {value:g}, so no work was done."
+            raise self._remember(Failure(message, Outcome.ERROR, "no_work"))
+
+    def _remember(self, failure: Failure) -> Failure:
+        # A benchmark that catches the exception and carries on must still not pass.
+        self._first_failure = self._first_failure or failure
+        return failure
+
+    def _require_evidence(self) -> None:
+        if self._first_failure:
+            raise self._first_failure
+        if not self._reported:
+            raise Failure("The benchmark reported no metric.", Outcome.ERROR, "no_evidence")
+        if not self._verified:
+            raise Failure("The benchmark verified nothing: call ctx.verify().", Outcome.ERROR, "no_evidence")

@@ -1,0 +1,64 @@
+"""Lists NVIDIA GPUs through the CUDA driver itself.
+
+That needs no torch, so a broken driver can be told from a torch build that cannot use it, and it
+gives UUIDs, which older torch releases do not.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import uuid
+from typing import Any
+
+from benchhound.record import DeviceInfo
+
+
+class DriverError(Exception):
+    pass
+
+
+def list_gpus() -> list[DeviceInfo]:
+    """The GPUs this process may use, in the order torch numbers them."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise DriverError("libcuda.so.1 cannot be loaded") from error
+
+    def call(name: str, *args: Any) -> None:
+        if status := getattr(library, name)(*args):
+            text = ctypes.c_char_p()
+            library.cuGetErrorName(status, ctypes.byref(text))
+            raise DriverError(f"{name} gave {(text.value or b'error').decode()} ({status})")
+
+    count, handle, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+    name, bus, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
+    call("cuInit", 0)
+    call("cuDeviceGetCount", ctypes.byref(count))
+    # The second version tells the MIG instances of one card apart.
+    get_uuid = "cuDeviceGetUuid_v2" if hasattr(library, "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
+    gpus = []
+    for index in range(count.value):
+        call("cuDeviceGet", ctypes.byref(handle), index)
+        call("cuDeviceGetName", name, len(name), handle)
+        call("cuDeviceGetPCIBusId", bus, len(bus), handle)
+        call("cuDeviceTotalMem_v2", ctypes.byref(memory), handle)
+        call(get_uuid, identity, handle)
+        model = name.value.decode()
+        gpus.append(
+            DeviceInfo(
+                id=f"{'MIG' if ' MIG ' in model else 'GPU'}-{uuid.UUID(bytes=identity.raw)}",
+                kind="cuda",
+                index=index,
+                name=model,
+                memory=memory.value,
+                bus=bus.value.decode().lower(),
+                mask=mask_for(index, os.environ.get("CUDA_VISIBLE_DEVICES")),
+            )
+        )
+    return gpus
+
+
+def mask_for(index: int, visible: str | None) -> str:
+    """The entry that selects one device out of those a scheduler made visible."""
+    return visible.split(",")[index].strip() if visible else str(index)

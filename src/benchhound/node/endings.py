@@ -1,0 +1,120 @@
+"""Names the way a worker ended: from its exception if it could report one, else from its exit."""
+
+from __future__ import annotations
+
+import errno
+import re
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchhound.node.context import Failure
+from benchhound.node.output import Output
+from benchhound.record import Outcome, Problem
+
+_NO_MEMORY = re.compile(
+    r"out of memory|OutOfMemory|\bMemoryError\b|can(no|')t allocate memory|bad_alloc|_STATUS_ALLOC_FAILED", re.I
+)
+_DEVICE_ERROR = re.compile(r"\b(CUDA|HIP)( driver)? error|\b(CU|HIP)[A-Z]+_STATUS_")
+_WRONG_BUILD = re.compile(r"no kernel image|driver on your system is too old|driver version is insufficient")
+_MESSAGE_LENGTH = 400
+_PACKAGE = Path(__file__).parents[1]
+# Said by a shell, and by `launch` for an interpreter that will not start.
+_SHELL_STATUS = {126: "permission_denied", 127: "missing_file"}
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return any(
+        isinstance(link, MemoryError)
+        or getattr(link, "errno", None) == errno.ENOMEM
+        or _NO_MEMORY.search(f"{type(link).__name__}: {link}")
+        for link in _chain(error)
+    )
+
+
+def describe(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return _shorten(f"{type(error).__name__}: {first_line}".rstrip(": "))
+
+
+def from_exception(error: BaseException) -> Problem:
+    if isinstance(error, Failure):
+        return Problem(error.outcome, error.cause, _shorten(str(error)))
+    message = describe(error)
+    if is_out_of_memory(error):
+        root = list(_chain(error))[-1]
+        message += "" if root is error else f" (caused by {describe(root)})"
+        return Problem(Outcome.OUT_OF_MEMORY, "out_of_memory", message)
+    if isinstance(error, NotImplementedError):
+        return Problem(Outcome.UNSUPPORTED, "unsupported", message)
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        message = f"The package '{error.name}' is not installed in {sys.executable}."
+        return Problem(Outcome.UNSUPPORTED, "missing_package", message)
+    return Problem(Outcome.ERROR, _cause(error), message)
+
+
+def _cause(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, SystemExit):
+        return "no_evidence"
+    if isinstance(error, ImportError) or any(
+        "/torch/__init__.py" in f.filename and f.name == "<module>" for f in frames
+    ):
+        return "broken_package"
+    if isinstance(error, FileNotFoundError):
+        return "missing_file"
+    if isinstance(error, PermissionError):
+        return "permission_denied"
+    if _WRONG_BUILD.search(str(error)):
+        return "torch_without_gpu"
+    if _DEVICE_ERROR.search(str(error)):
+        return "device_error"
+    # Torch's own errors are RuntimeErrors, raised from whichever of our lines called it.
+    ours = bool(frames) and _PACKAGE in Path(frames[-1].filename).parents
+    return "benchhound_bug" if ours and not isinstance(error, (RuntimeError, OSError)) else "exception"
+
+
+def from_exit(status: int, output: Output, is_command: bool, oom_killer_ran: bool) -> Problem:
+    said = _shorten(output.first_error())
+    said = f": {said}" if said else "."
+    if is_command and status == 125:
+        return Problem(Outcome.UNSUPPORTED, "untestable", f"The command cannot be tested (exit status 125){said}")
+    # A shell reports its child's death by signal N as 128 + N.
+    number = -status if status < 0 else status - 128 if is_command and 128 < status < 160 else 0
+    how = f"Killed by {_signal_name(number)}" if number else f"Exited with status {status}"
+    if number == signal.SIGKILL and oom_killer_ran:
+        message = f"{how} while the kernel's OOM killer was active: suspected out of memory."
+        return Problem(Outcome.OUT_OF_MEMORY, "out_of_memory", message)
+    if status and (evidence := output.find_near_end(_NO_MEMORY)):
+        message = f"{how}, suspected out of memory: {_shorten(evidence)}"
+        return Problem(Outcome.OUT_OF_MEMORY, "out_of_memory", message)
+    if number:
+        return Problem(Outcome.CRASHED, "signal", how + said)
+    if status in _SHELL_STATUS:
+        return Problem(Outcome.ERROR, _SHELL_STATUS[status], how + said)
+    if is_command:
+        return Problem(Outcome.ERROR, "exit_status", how + said)
+    return Problem(Outcome.ERROR, "exit_status" if status else "no_evidence", f"{how} before it finished{said}")
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    seen = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__ or link.__context__
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def _shorten(text: str) -> str:
+    half = _MESSAGE_LENGTH // 2
+    return text if len(text) <= _MESSAGE_LENGTH else f"{text[:half]} ... {text[-half:]}"

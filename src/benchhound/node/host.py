@@ -1,0 +1,89 @@
+"""Facts about the machine, read from /proc and /sys. One that cannot be read is left out."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+_GPU_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD"}
+_GPU_CLASSES = ("0x03", "0x12")  # display controllers and processing accelerators; not NVSwitches or audio
+
+
+def read(path: str | Path) -> str:
+    try:
+        return Path(path).read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def cpu_name() -> str:
+    match = re.search(r"^model name\s*:\s*(.+)$", read("/proc/cpuinfo"), re.M)
+    return match[1] if match else platform.machine() or "CPU"
+
+
+def os_name() -> str:
+    match = re.search(r'^PRETTY_NAME="?([^"\n]+)', read("/etc/os-release"), re.M)
+    return match[1] if match else platform.system()
+
+
+def total_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def free_memory() -> int:
+    """Bytes this process can still take: the machine, its control groups and its limits all have a say."""
+    room = [_field("/proc/meminfo", "MemAvailable") * 1024 or total_memory() // 2]
+    for limit, stat in _memory_groups():
+        if limit.isdigit():
+            room.append(int(limit) - (_field(stat, "anon") or _field(stat, "total_rss")))
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_space != resource.RLIM_INFINITY:
+        room.append(address_space - _field("/proc/self/status", "VmSize") * 1024)
+    return max(0, min(room))
+
+
+def peak_memory() -> int:
+    """The most this process has had resident, in bytes."""
+    return _field("/proc/self/status", "VmHWM") * 1024 or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def cache_bytes() -> int:
+    """All last-level caches together, or 0 if the kernel does not say."""
+    sizes = {}
+    for cache in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index[23]"):
+        if match := re.fullmatch(r"(\d+)K", read(cache / "size")):
+            sizes[cache.name, read(cache / "shared_cpu_list")] = int(match[1]) * 1024
+    last = max((level for level, _ in sizes), default="")
+    return sum(size for (level, _), size in sizes.items() if level == last)
+
+
+def oom_kills() -> int:
+    return _field("/proc/vmstat", "oom_kill")
+
+
+def gpus_on_bus(root: Path = Path("/sys/bus/pci/devices")) -> list[str]:
+    """The vendor of each GPU on the PCI bus, which is known even when no driver works."""
+    return [
+        _GPU_VENDORS[vendor]
+        for slot in sorted(root.glob("*"))
+        if (vendor := read(slot / "vendor")) in _GPU_VENDORS and read(slot / "class").startswith(_GPU_CLASSES)
+    ]
+
+
+def _memory_groups() -> Iterator[tuple[str, Path]]:
+    """The limit and the statistics file of this process's memory control group and each above it."""
+    for line in read("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers in ("", "memory"):
+            for group in (Path(path), *Path(path).parents):
+                folder = Path(f"/sys/fs/cgroup/{controllers}/{group}")
+                yield read(folder / "memory.max") or read(folder / "memory.limit_in_bytes"), folder / "memory.stat"
+
+
+def _field(path: str | Path, name: str) -> int:
+    match = re.search(rf"^{name}:?\s+(\d+)", read(path), re.M)
+    return int(match[1]) if match else 0

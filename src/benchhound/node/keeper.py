@@ -1,0 +1,153 @@
+"""Runs one case: starts its worker, enforces the deadline from outside, ends whatever the worker
+started, and sends the record. If the agent goes away, it stops the case."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchhound.node import command, endings, host, launch, processes, wire
+from benchhound.node.output import Output
+from benchhound.node.wire import Job
+from benchhound.record import Measurement, Outcome, Problem, Record
+
+
+class _Stopped(Exception):
+    """The agent is gone or has asked everything to stop, so nobody wants a record."""
+
+
+def keep(job: Job, channel: int, home: Path, forked: bool = False) -> None:
+    detach_from_controller()
+    processes.adopt_orphans()
+    os.set_inheritable(channel, False)
+    scratch = Path(tempfile.mkdtemp(dir=home))
+    with contextlib.suppress(_Stopped, ConnectionError):
+        try:
+            record = _Keeper(job, channel).run(home, scratch, forked)
+        finally:
+            if processes.reap():
+                processes.end_descendants()
+            shutil.rmtree(scratch, ignore_errors=True)
+        wire.write_all(channel, wire.encode("record", record=record))
+
+
+def detach_from_controller() -> None:
+    """Let go of the agent's stdin and stdout, whose closing is how each side learns of the other's end."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)
+    os.close(nothing)
+
+
+def deadline_problem(job: Job, phase: str) -> Problem:
+    return Problem(Outcome.TIMED_OUT, "deadline", f"Stopped after {job.workload.timeout:g} s while {phase}.")
+
+
+class _Keeper:
+    def __init__(self, job: Job, channel: int) -> None:
+        self._job = job
+        self._channel = channel
+        self._output = Output()
+        self._decoder = wire.Decoder()
+        self._phase = "starting" if job.workload.entry else "running the command"
+        self._metrics: dict[str, Measurement] = {}
+        self._facts: dict[str, Any] = {}
+        self._finish: wire.Message = {}
+
+    def run(self, home: Path, scratch: Path, forked: bool) -> Record:
+        self._send("phase", phase=self._phase)
+        oom_kills = host.oom_kills()
+        started, clock = time.time(), time.monotonic()
+        pid, self._pipes = launch.start_worker(self._job, home, scratch, forked, close=[self._channel])
+        status = self._watch(pid, deadline=clock + self._job.workload.timeout)
+        seconds = time.monotonic() - clock
+        survivors = processes.end_descendants()
+        self._drain()
+        self._log(self._output.rest())
+
+        if status is None:
+            problem: Problem | None = deadline_problem(self._job, self._phase)
+        elif self._finish and status == 0:
+            said = self._finish["problem"]
+            problem = said and Problem(Outcome(said["outcome"]), said["cause"], said["message"])
+        elif status == 0 and not self._job.workload.entry:
+            problem = None
+        else:
+            is_command = not self._job.workload.entry
+            problem = endings.from_exit(status, self._output, is_command, host.oom_kills() > oom_kills)
+        if status is not None and not self._job.workload.entry:
+            self._metrics, unusable = command.read_metrics(self._output.last_stdout_line(), seconds)
+            problem = problem or unusable
+        if survivors and problem:
+            stuck = f" Processes {survivors} survived SIGKILL and are probably stuck in a driver."
+            problem = replace(problem, message=problem.message + stuck)
+        return Record.of(
+            self._job.case,
+            self._job.workload,
+            problem,
+            phase=self._phase if problem else "",
+            metrics=self._metrics,
+            facts=self._facts,
+            software=self._finish.get("software", {}),
+            started=started,
+            seconds=seconds,
+        )
+
+    def _watch(self, pid: int, deadline: float) -> int | None:
+        """The worker's exit status (negative for a signal), or None once the deadline has passed."""
+        signals = processes.wake_on(signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP)
+        while True:
+            # The process is waited for, not its pipes: a grandchild may hold those open for ever.
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == pid:
+                    return os.waitstatus_to_exitcode(ended[1])
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return None
+            for fd in select.select([signals, self._channel, *self._pipes], [], [], min(left, 60))[0]:
+                if fd in self._pipes:
+                    self._read(fd)
+                elif fd == self._channel or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+                    raise _Stopped
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline and (readable := select.select(list(self._pipes), [], [], 0)[0]):
+            for fd in readable:
+                self._read(fd)
+
+    def _read(self, fd: int) -> None:
+        data = os.read(fd, 1 << 16)
+        if not data:
+            del self._pipes[fd]
+        elif self._pipes[fd] == "reports":
+            for message in self._decoder.feed(data):
+                self._take(message)
+        else:
+            self._log(self._output.add(data, is_stdout=self._pipes[fd] == "stdout"))
+
+    def _take(self, message: wire.Message) -> None:
+        if message["kind"] == "phase":
+            self._phase = message["phase"]
+            self._send("phase", phase=self._phase)
+        elif message["kind"] == "metric":
+            self._metrics[message["name"]] = Measurement(**message["measurement"])
+        elif message["kind"] == "facts":
+            self._facts.update(message["facts"])
+        elif message["kind"] == "finish":
+            self._finish = message
+
+    def _log(self, text: str) -> None:
+        if text:
+            self._send("log", text=text)
+
+    def _send(self, kind: str, **fields: Any) -> None:
+        wire.write_all(self._channel, wire.encode(kind, case=self._job.case.id, **fields))

@@ -1,0 +1,77 @@
+"""Starts a case's worker with its own environment, scratch directory and output pipes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from benchhound.node import processes, worker
+from benchhound.node.wire import Job
+from benchhound.record import to_json
+
+_START_WORKER = """\
+import sys
+sys.path[:] = [sys.argv[1]] + [entry for entry in sys.path if entry]
+from benchhound.node.worker import main
+main(sys.argv[2], int(sys.argv[3]))
+"""
+
+
+def start_worker(job: Job, home: Path, scratch: Path, forked: bool, close: list[int]) -> tuple[int, dict[int, str]]:
+    """The worker's process id, and the pipes to read by name."""
+    pipes = {name: os.pipe() for name in ("stdout", "stderr", "reports")}
+
+    def become_worker() -> None:
+        processes.die_with_parent()
+        os.dup2(pipes["stdout"][1], 1)
+        os.dup2(pipes["stderr"][1], 2)
+        _enter_environment(job, scratch)
+        if forked:
+            os.chdir(scratch)
+            worker.work(job, pipes["reports"][1])
+        else:
+            _replace_process(job, home, scratch, pipes["reports"][1])
+
+    pid = processes.spawn(become_worker, close=[*close, *(ours for ours, _ in pipes.values())])
+    for _, theirs in pipes.values():
+        os.close(theirs)
+    return pid, {ours: name for name, (ours, _) in pipes.items()}
+
+
+def _enter_environment(job: Job, scratch: Path) -> None:
+    launch, device = job.workload.launch, job.case.device
+    tempfile.tempdir = None  # a fork has cached the agent's
+    os.environ.update(
+        TMPDIR=str(scratch),
+        TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
+        TRITON_CACHE_DIR=str(scratch / "triton"),
+    )
+    if device.is_gpu:
+        # HIP reads either variable and prefers its own.
+        hip = device.kind == "rocm" and "HIP_VISIBLE_DEVICES" in os.environ
+        os.environ["HIP_VISIBLE_DEVICES" if hip else "CUDA_VISIBLE_DEVICES"] = device.mask
+    os.environ.update(launch.env)
+    for name, folders in launch.prepend.items():
+        os.environ[name] = os.pathsep.join(filter(None, [*folders, os.environ.get(name)]))
+
+
+def _replace_process(job: Job, home: Path, scratch: Path, reports: int) -> None:
+    launch = job.workload.launch
+    if job.workload.entry:
+        job_file = scratch / ".job.json"
+        job_file.write_text(to_json(job))
+        os.set_inheritable(reports, True)
+        argv = [launch.python or sys.executable, "-c", _START_WORKER, str(home / "code"), str(job_file), str(reports)]
+    else:
+        argv = ["/bin/sh", "-c", job.workload.params["command"]]
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.chdir(launch.cwd or scratch)
+        os.execv(argv[0], argv)
+    except OSError as error:
+        print(f"cannot start {argv[0]}: {error}", file=sys.stderr, flush=True)
+        os._exit(126 if isinstance(error, PermissionError) else 127)

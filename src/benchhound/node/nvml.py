@@ -1,0 +1,54 @@
+"""NVIDIA's management library, through the copy of nvidia-ml-py that travels in the bundle."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import time
+from typing import Any
+
+# Under its own name, so that it never stands in for a package of the environment being measured.
+BUNDLED_AS = "benchhound_pynvml"
+IDLE_WAIT_SECONDS = 5.0
+_BUSY_PERCENT = 20
+
+
+def _binding() -> Any:
+    """None where there is no driver library, which spares compiling the large binding."""
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return None
+    return importlib.import_module(BUNDLED_AS)
+
+
+def driver() -> dict[str, Any]:
+    """The driver's `version` and GPU `count`, or its `error`. Empty if it is not installed."""
+    nvml = _binding()
+    if nvml is None:
+        return {}
+    try:
+        nvml.nvmlInit()
+        return {"version": nvml.nvmlSystemGetDriverVersion(), "count": nvml.nvmlDeviceGetCount()}
+    except nvml.NVMLError as error:
+        return {"error": str(error), "loaded": error.value != nvml.NVML_ERROR_DRIVER_NOT_LOADED}
+
+
+def wait_until_idle(uuid: str) -> dict[str, Any]:
+    """Give the last case's work a moment to drain. Returns facts about the wait and about other users."""
+    nvml = _binding()
+    if nvml is None:
+        return {}
+    start = time.monotonic()
+    try:
+        nvml.nvmlInit()
+        gpu = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        while (busy := nvml.nvmlDeviceGetUtilizationRates(gpu).gpu > _BUSY_PERCENT) and (
+            time.monotonic() - start < IDLE_WAIT_SECONDS
+        ):
+            time.sleep(0.1)
+        others = [p.pid for p in nvml.nvmlDeviceGetComputeRunningProcesses(gpu) if p.pid != os.getpid()]
+    except nvml.NVMLError as error:  # MIG hides utilisation, for one
+        return {"idle_unknown": str(error)}
+    return {"idle_wait": round(time.monotonic() - start, 2), "was_busy": busy, "other_processes": others}

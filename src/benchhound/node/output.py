@@ -1,0 +1,70 @@
+"""A worker's output, held within fixed bounds however much it prints."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+HEAD_BYTES = 8 << 20
+TAIL_BYTES = 1 << 20
+
+_ERROR_LINE = re.compile(r"error|exception|fatal|fail|denied|not found|no such file|abort|assert", re.I)
+_NOT_THE_CAUSE = re.compile(r"\s|Traceback |.*\bwarn|.*\w+Warning\b", re.I)
+
+
+class Output:
+    """The start is passed on as it arrives and the end when the worker is done; the middle is dropped."""
+
+    def __init__(self) -> None:
+        self._text = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._passed = 0
+        self._dropped = 0
+        self._held = bytearray()
+        self._stdout_end = bytearray()
+        self._stderr_start = bytearray()
+        self._stderr_end = bytearray()
+        self._stderr_size = 0
+
+    def add(self, data: bytes, is_stdout: bool) -> str:
+        """Take in more output. Returns the text to log now."""
+        _keep_end(self._stdout_end if is_stdout else self._stderr_end, data)
+        if not is_stdout:
+            self._stderr_size += len(data)
+            self._stderr_start += data[: HEAD_BYTES - len(self._stderr_start)]
+        if self._passed < HEAD_BYTES:
+            self._passed += len(data)
+            return self._text.decode(data)
+        self._dropped += _keep_end(self._held, data)
+        return ""
+
+    def rest(self) -> str:
+        gap = f"\n[{self._dropped} bytes of output left out]\n" if self._dropped else ""
+        return gap + self._text.decode(bytes(self._held), final=True)
+
+    def last_stdout_line(self) -> str:
+        return next(reversed(_lines(self._stdout_end)), "").strip()
+
+    def first_error(self) -> str:
+        """The line that best says what went wrong, with its repeats folded."""
+        start, end = _lines(self._stderr_start), _lines(self._stderr_end)
+        for lines in (start, end, _lines(self._stdout_end)):
+            for line in lines:
+                if _ERROR_LINE.search(line) and not _NOT_THE_CAUSE.match(line):
+                    count = lines.count(line)
+                    bound = "at least " if self._stderr_size > HEAD_BYTES else ""
+                    return line if count == 1 else f"{line} (repeated {bound}{count:,} times)"
+        return end[-1].strip() if end else ""
+
+    def find_near_end(self, pattern: re.Pattern[str]) -> str:
+        return next((line.strip() for line in _lines(self._stderr_end)[-20:] if pattern.search(line)), "")
+
+
+def _keep_end(buffer: bytearray, data: bytes) -> int:
+    buffer += data
+    excess = max(0, len(buffer) - TAIL_BYTES)
+    del buffer[:excess]
+    return excess
+
+
+def _lines(data: bytearray) -> list[str]:
+    return [line.decode(errors="replace") for line in data.splitlines() if line.strip()]

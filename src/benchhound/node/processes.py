@@ -1,0 +1,106 @@
+"""Starting and ending process trees. Only this process's own descendants are ever signalled."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Callable
+
+POLITE_SECONDS = 2.0  # from SIGTERM to SIGKILL
+FORCED_SECONDS = 3.0  # from SIGKILL to giving up: a process stuck in a driver may never die
+GRACE_SECONDS = POLITE_SECONDS + FORCED_SECONDS
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: None)
+
+
+def adopt_orphans() -> None:
+    """Keep descendants that daemonise in this process's tree, where they can be found."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def spawn(function: Callable[[], None], close: Iterable[int] = ()) -> int:
+    """Run `function` in a fork that leads its own session and never returns to the caller's code."""
+    pid = os.fork()
+    if pid:
+        return pid
+    status = 1
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        for fd in close:
+            os.close(fd)
+        function()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        flush_output()
+        os._exit(status)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)
+
+
+def wake_on(*numbers: int) -> int:
+    """A descriptor that yields a byte, the signal's number, whenever one of these signals arrives."""
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    return readable
+
+
+def reap() -> bool:
+    """Collect the children that have ended, and say whether any are left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def end_descendants() -> list[int]:
+    """Politely, then by force, then stop waiting. Returns those that would not die."""
+    for number, patience in ((signal.SIGTERM, POLITE_SECONDS), (signal.SIGKILL, FORCED_SECONDS)):
+        deadline = time.monotonic() + patience
+        told: set[int] = set()
+        while reap() and time.monotonic() < deadline:
+            for pid in _descendants() - told:
+                told.add(pid)
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+            time.sleep(0.01)
+    return sorted(_descendants()) if reap() else []
+
+
+def _descendants() -> set[int]:
+    children: dict[int, list[int]] = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(entry.name))
+    found = list(children.get(os.getpid(), []))
+    for pid in found:
+        found.extend(children.pop(pid, []))
+    return set(found)

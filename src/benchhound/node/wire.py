@@ -1,0 +1,67 @@
+"""The messages between controller, agent, keeper and worker: one JSON object a line."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from benchhound.record import Case, DeviceInfo, Launch, Metric, Workload, to_json
+
+# Starts every message, which tells ours from whatever a login script or sitecustomize prints.
+MARK = b"\x1ebenchhound "
+HEARTBEAT_SECONDS = 2.0
+
+Message = dict[str, Any]
+
+
+def encode(kind: str, **fields: Any) -> bytes:
+    return MARK + to_json({"kind": kind, **fields}).encode() + b"\n"
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+class Decoder:
+    """Turns bytes, cut anywhere, back into messages. Foreign or torn lines come out as `noise`."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> list[Message]:
+        self._pending += data
+        if b"\n" not in data:
+            return []
+        *lines, self._pending = self._pending.split(b"\n")
+        return [_decode(line) for line in lines if line]
+
+
+def _decode(line: bytearray) -> Message:
+    try:
+        message = json.loads(line.partition(MARK)[2])
+    except ValueError:
+        message = None
+    if isinstance(message, dict) and "kind" in message:
+        return message
+    return {"kind": "noise", "text": line.decode(errors="replace")}
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a keeper needs to run one case."""
+
+    case: Case
+    workload: Workload
+
+    @classmethod
+    def from_json(cls, data: Message) -> Job:
+        case, workload = data["case"], data["workload"]
+        nested = {
+            "metrics": [Metric(**metric) for metric in workload["metrics"]],
+            "launch": Launch(**workload["launch"]),
+        }
+        return cls(Case(**{**case, "device": DeviceInfo(**case["device"])}), Workload(**{**workload, **nested}))

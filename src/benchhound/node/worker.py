@@ -1,0 +1,77 @@
+"""The process in which a benchmark function runs."""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import importlib.util
+import json
+import os
+import platform
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchhound.node import endings, nvml, processes, wire
+from benchhound.node.context import Context, Failure
+from benchhound.node.wire import Job
+from benchhound.record import Outcome
+
+if TYPE_CHECKING:
+    from benchhound.node.device import Device
+
+
+def main(job_file: str, reports: int) -> None:
+    work(Job.from_json(json.loads(Path(job_file).read_text())), reports)
+    processes.flush_output()
+    os._exit(0)  # the results are out, and an orderly shutdown can hang on a thread or a driver
+
+
+def work(job: Job, reports: int) -> None:
+    os.set_inheritable(reports, False)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    # Leave a stack in the log on a crash, and on the SIGTERM that a deadline brings.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGTERM, chain=True)
+
+    def open_device() -> Device:
+        from benchhound.node.device import Device
+
+        return Device(job.case.device)
+
+    ctx = Context(job.workload, lambda data: wire.write_all(reports, data), open_device)
+    problem = None
+    try:
+        _run(job, ctx)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        problem = endings.from_exception(error)
+    wire.write_all(reports, wire.encode("finish", problem=problem, software=_software()))
+
+
+def _run(job: Job, ctx: Context) -> None:
+    for package in job.workload.needs:
+        if package not in sys.modules and not importlib.util.find_spec(package):
+            message = f"The package '{package}' is not installed in {sys.executable}."
+            raise Failure(message, Outcome.UNSUPPORTED, "missing_package")
+    if job.case.device.kind == "cuda":
+        ctx.phase("waiting for the GPU to go idle")
+        ctx.note(**nvml.wait_until_idle(job.case.device.id))
+    ctx.phase("importing")
+    module, _, name = job.workload.entry.partition(":")
+    function = getattr(importlib.import_module(module), name)
+    ctx.phase("running")
+    function(ctx, **job.workload.params)
+    ctx._require_evidence()
+
+
+def _software() -> dict[str, str]:
+    """The versions that were really loaded."""
+    found = {"python": platform.python_version()}
+    for name in ("torch", "transformers"):
+        found[name] = getattr(sys.modules.get(name), "__version__", "")
+    for name in ("git_version", "cuda", "hip"):
+        found[f"torch_{name}"] = getattr(sys.modules.get("torch.version"), name, "")
+    return {name: str(version) for name, version in found.items() if version}

@@ -1,0 +1,74 @@
+"""Finds benchmarks: built in, offered by an installed package, or in a user's file."""
+
+from __future__ import annotations
+
+import hashlib
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+import benchhound.benchmarks
+from benchhound.benchmarks.models import catalogue as models
+from benchhound.errors import InputError, did_you_mean
+from benchhound.plan.source import read_specs
+from benchhound.spec import Spec
+
+ENTRY_POINTS = "benchhound.benchmarks"
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}  # users' sources by module name; these travel with the job
+        hardware = sorted((Path(benchhound.benchmarks.__file__).parent / "hardware").glob("*.py"))
+        self._built_in = [
+            spec
+            for path in hardware
+            for spec in read_specs(path.read_bytes(), str(path), f"benchhound.benchmarks.hardware.{path.stem}")
+        ] + models.specs()
+
+    def all(self) -> list[Spec]:
+        return self._built_in + self._installed()
+
+    def find(self, name: str) -> list[Spec]:
+        """By name, or as `FILE.py` (every benchmark in it) or `FILE.py:NAME`."""
+        file, _, inner = name.rpartition(".py:")
+        if name.endswith(".py"):
+            return self._read(Path(name))
+        specs = self._read(Path(f"{file}.py")) if file else self._built_in
+        if not file and all(spec.name != inner for spec in specs):
+            specs = self.all()  # only now, so that a broken plug-in cannot stop a built-in benchmark
+        for spec in specs:
+            if spec.name == inner:
+                return [spec]
+        hint = did_you_mean(inner, (spec.name for spec in specs))
+        raise InputError(f"There is no benchmark '{inner}'.{hint} `benchhound list` shows them all.")
+
+    def _read(self, path: Path) -> list[Spec]:
+        try:
+            source = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read the benchmark file {path}: {error.strerror}.") from error
+        # Named by content, so that a file called torch.py or json.py shadows nothing.
+        module = f"benchhound_user_{hashlib.sha256(source).hexdigest()[:12]}"
+        specs = read_specs(source, str(path), module)
+        if not specs:
+            raise InputError(f"{path} holds no benchmark. Mark a top-level function with @benchmark(...).")
+        self.files[module] = source
+        return specs
+
+    def _installed(self) -> list[Spec]:
+        from importlib.metadata import entry_points  # slow to import, and most runs never get here
+
+        modules = sorted({point.module for point in entry_points(group=ENTRY_POINTS)})
+        return [spec for module in modules for spec in self._read(_locate(module))]
+
+
+def _locate(module: str) -> Path:
+    """A module's file, found without importing the packages above it."""
+    top, *rest = module.split(".")
+    found = find_spec(top)
+    for part in rest:
+        found = found and PathFinder.find_spec(part, list(found.submodule_search_locations or []))
+    if not found or not found.origin:
+        raise InputError(f"The entry point '{module}' in '{ENTRY_POINTS}' names no module. Reinstall its package.")
+    return Path(found.origin)

@@ -1,0 +1,84 @@
+"""Turns `KEY=VALUE` text into a benchmark's typed parameters."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from benchhound.errors import InputError, did_you_mean
+from benchhound.spec import Param, Spec
+
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
+
+
+def assign(specs: Sequence[Spec], settings: Sequence[str]) -> list[dict[str, Any]]:
+    """Each spec's parameters. `KEY=VALUE` goes to every spec that has KEY, `NAME.KEY=VALUE` to one."""
+    values = [{p.name: list(p.default) if isinstance(p.default, tuple) else p.default for p in s.params} for s in specs]
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        owner, _, key = key.strip().rpartition(".")
+        takers = [(spec, own) for spec, own in zip(specs, values, strict=True) if owner in ("", spec.name)]
+        if owner and not takers:
+            hint = did_you_mean(owner, (spec.name for spec in specs))
+            raise InputError(f"-p {setting}: '{owner}' is not among the benchmarks to run.{hint}")
+        found = [(spec, p, own) for spec, own in takers for p in spec.params if _fold(p.name) == _fold(key)]
+        if not found:
+            known = sorted({param.name for spec, _ in takers for param in spec.params})
+            names = " or ".join(spec.name for spec, _ in takers) or "a --command"
+            hint = did_you_mean(key, known) or (f" There are: {', '.join(known)}." if known else "")
+            raise InputError(f"'{key}' is not a parameter of {names}.{hint}")
+        for spec, param, own in found:
+            if not equals and param.item_type is not bool:
+                raise InputError(f"-p {setting} needs a value: write -p {key}=VALUE.")
+            try:
+                own[param.name] = parse(param, text if equals else "true")
+            except ValueError as error:
+                raise InputError(f"{spec.name}: the parameter '{param.name}' {error}") from None
+    return values
+
+
+def parse(param: Param, text: str) -> Any:
+    if not param.is_list:
+        return _parse_one(param, text)
+    items = [item for item in re.split(r"[\s,]+", text.strip().removeprefix("[").removesuffix("]")) if item]
+    if not items:
+        raise ValueError("needs at least one value.")
+    return [_parse_one(param, item) for item in items]
+
+
+def _parse_one(param: Param, text: str) -> Any:
+    value = _convert(param.item_type, text)
+    if param.choices:
+        choices = {_fold(str(choice)): choice for choice in param.choices}
+        if _fold(str(value)) not in choices and value not in param.choices:
+            listed = ", ".join(map(str, param.choices))
+            raise ValueError(f"is one of {listed}, not '{text}'.{did_you_mean(text, map(str, param.choices))}")
+        return choices.get(_fold(str(value)), value)
+    if param.minimum is not None and value < param.minimum:
+        raise ValueError(f"must be at least {param.minimum:g}, not {text}.")
+    if param.maximum is not None and value > param.maximum:
+        raise ValueError(f"must be at most {param.maximum:g}, not {text}.")
+    return value
+
+
+def _convert(kind: type, text: str) -> Any:
+    if kind is str:
+        return text
+    try:
+        if kind is bool:
+            return _TRUTH[_fold(text)]
+        number = float(text)
+        if math.isfinite(number) and kind is float:
+            return number
+        if number.is_integer():
+            return int(text) if text.strip().lstrip("+-").isdigit() else int(number)
+    except (KeyError, ValueError):
+        pass
+    raise ValueError(f"must be {_KINDS[kind]}, not '{text}'.")
+
+
+def _fold(text: str) -> str:
+    return text.strip().casefold().replace("-", "_")

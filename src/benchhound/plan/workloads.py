@@ -1,0 +1,92 @@
+"""Validates what the user asked for and turns it into workloads. No hardware is consulted."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from benchhound.errors import InputError
+from benchhound.plan import devices, params
+from benchhound.plan.catalogue import Catalogue
+from benchhound.record import Launch, Workload
+from benchhound.spec import Spec
+
+COMMAND = "command"
+COMMAND_TIMEOUT = 3600.0
+
+
+@dataclass(frozen=True)
+class Request:
+    """Workloads, and the users' benchmark files that must travel with them."""
+
+    workloads: list[Workload]
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+def request(
+    names: Sequence[str],
+    settings: Sequence[str] = (),
+    *,
+    command: str | None = None,
+    device: str = "auto",
+    repeat: int = 1,
+    timeout: float | None = None,
+) -> Request:
+    if command is not None and not command.strip():
+        raise InputError("--command is empty. Give it a shell command.")
+    if not names and command is None:
+        raise InputError("Nothing to run. Name a benchmark (`benchhound list` shows them) or give --command.")
+    device = devices.parse(device)
+    catalogue = Catalogue()
+    specs = list({spec.entry + spec.name: spec for name in names for spec in catalogue.find(name)}.values())
+    values = params.assign(specs, settings)
+    workloads = [from_spec(spec, own, device) for spec, own in zip(specs, values, strict=True)]
+    if command is not None:
+        # Shell text means what it would at the user's prompt, so it runs where it was typed.
+        workloads.append(shell(command, Launch(cwd=str(Path.cwd()))))
+        if device != "auto":
+            workloads[-1] = replace(workloads[-1], scope="devices", device=device)
+    taken = [workload.benchmark for workload in workloads]
+    if twice := [name for name in taken if taken.count(name) > 1]:
+        raise InputError(f"Two different benchmarks are called '{twice[0]}'. Rename one.")
+    workloads = [replace(each, repeat=repeat, timeout=deadline(timeout, each.timeout)) for each in workloads]
+    return Request(workloads, catalogue.files)
+
+
+def from_spec(spec: Spec, values: dict[str, Any], device: str) -> Workload:
+    duration = values.get("time")
+    return Workload(
+        spec.name,
+        spec.entry,
+        spec.version,
+        values,
+        list(spec.metrics),
+        list(spec.needs),
+        spec.scope,
+        device,
+        timeout=spec.timeout + (duration if isinstance(duration, (int, float)) else 0),
+    )
+
+
+def shell(command: str, launch: Launch, name: str = COMMAND, timeout: float = COMMAND_TIMEOUT) -> Workload:
+    return Workload(name, params={"command": command}, timeout=timeout, launch=launch)
+
+
+def deadline(given: float | None, default: float) -> float:
+    if given is not None and not 0 < given < math.inf:
+        raise InputError(f"A time-out must be a positive number of seconds, not {given:g}.")
+    return default if given is None else given
+
+
+def find_python(given: str) -> str:
+    """An absolute path with links left alone, since following a virtual environment's would leave it."""
+    path = Path(given).expanduser()
+    found = shutil.which(given) or shutil.which(path.absolute()) or shutil.which(path / "bin" / "python")
+    if not found:
+        raise InputError(f"--python {given}: no such program. Give an interpreter or an environment's folder.")
+    return os.path.abspath(found)  # noqa: PTH100

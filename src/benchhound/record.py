@@ -1,0 +1,182 @@
+"""The data types that every layer shares, and their JSON form.
+
+Stored runs must open in every later release: add fields with defaults, and never rename one.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal
+
+SCHEMA = 1
+
+Better = Literal["higher", "lower"]
+
+
+class Outcome(str, Enum):
+    OK = "ok"
+    UNSUPPORTED = "unsupported"
+    WRONG_ANSWER = "wrong_answer"
+    OUT_OF_MEMORY = "out_of_memory"
+    ERROR = "error"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    LOST = "lost"
+
+    @property
+    def failed(self) -> bool:
+        """Something went wrong, as opposed to going well or not being measured."""
+        return self not in (Outcome.OK, Outcome.UNSUPPORTED, Outcome.LOST)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a case did not pass. `cause` is a key of the table in `judge/causes.py`."""
+
+    outcome: Outcome
+    cause: str
+    message: str
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    id: str  # the UUID, or "cpu"
+    kind: str = "cpu"  # "cpu", "cuda" or "rocm"
+    index: int = 0  # as torch counts; for display only, since it can change
+    name: str = ""
+    memory: int = 0  # bytes
+    bus: str = ""
+    mask: str = ""  # the CUDA_VISIBLE_DEVICES value that shows this device alone
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind != "cpu"
+
+    @property
+    def label(self) -> str:
+        if not self.is_gpu:
+            return "CPU"
+        return f"GPU {self.index}" if self.name else "GPU"
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """What was found on a node: its hardware and software fingerprint."""
+
+    cpu: DeviceInfo = field(default_factory=lambda: DeviceInfo("cpu"))
+    gpus: list[DeviceInfo] = field(default_factory=list)
+    gpu_problem: Problem | None = None  # there is GPU hardware, but it cannot be used
+    gpus_on_bus: int = 0
+    system: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A declared metric. `<...>` in the name stands for any text, as in `<precision>_flops`."""
+
+    name: str
+    unit: str = ""
+    better: Better | None = None
+    may_be_zero: bool = False  # otherwise a metric with a direction must be positive: zero means no work
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a case's process differs from the agent's own."""
+
+    python: str | None = None
+    cwd: str | None = None  # the case's scratch directory if not given
+    env: dict[str, str] = field(default_factory=dict)
+    prepend: dict[str, list[str]] = field(default_factory=dict)  # to search paths such as PATH
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One benchmark or shell command with its parameters, before any hardware is known."""
+
+    benchmark: str
+    entry: str = ""  # "module:function"; empty for a shell command, which is params["command"]
+    version: int = 1
+    params: dict[str, Any] = field(default_factory=dict)
+    metrics: list[Metric] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)
+    scope: str = "node"
+    device: str = "auto"
+    repeat: int = 1
+    timeout: float = 600.0
+    optional: bool = False  # not asked for by name, so absent hardware leaves the verdict alone
+    launch: Launch = field(default_factory=Launch)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One expected result. Cases of a node that share a step run at the same time."""
+
+    id: str
+    node: str
+    workload: int  # index into the plan's workloads
+    device: DeviceInfo
+    repeat: int = 0
+    step: int = 0
+    blocked: Problem | None = None  # known at planning, so nothing is started
+
+
+@dataclass(frozen=True)
+class Plan:
+    workloads: list[Workload]
+    cases: list[Case] = field(default_factory=list)
+    nodes: dict[str, Inventory] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    value: int | float | str  # a string is a status
+    unit: str = ""
+    better: Better | None = None
+    samples: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Record:
+    """What became of one case, in one process."""
+
+    case: str
+    benchmark: str
+    node: str
+    device: DeviceInfo
+    outcome: Outcome
+    message: str = ""
+    cause: str = ""
+    phase: str = ""
+    version: int = 1
+    repeat: int = 0
+    params: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Measurement] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)  # what really took effect
+    software: dict[str, str] = field(default_factory=dict)
+    started: float = 0.0  # seconds since the epoch
+    seconds: float = 0.0
+    log: str = ""  # relative to the run directory
+
+    @classmethod
+    def of(cls, case: Case, workload: Workload, problem: Problem | None, **details: Any) -> Record:
+        return cls(
+            case=case.id,
+            benchmark=workload.benchmark,
+            node=case.node,
+            device=case.device,
+            version=workload.version,
+            repeat=case.repeat,
+            params=workload.params,
+            **(vars(problem) if problem else {"outcome": Outcome.OK}),
+            **details,
+        )
+
+
+def to_json(value: Any) -> str:
+    """One line of strict JSON, in ASCII, from plain data and the types above."""
+    return json.dumps(value, default=vars, allow_nan=False)

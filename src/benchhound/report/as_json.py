@@ -1,0 +1,73 @@
+"""The objects printed by `--json`. Scripts depend on these keys: add to them, never take away."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchhound.judge import causes
+from benchhound.judge.verdict import Finding, RunVerdict
+from benchhound.record import Outcome, Record, Workload
+from benchhound.store.run_directory import REPORT
+
+Json = dict[str, Any]
+
+
+def run(verdict: RunVerdict, directory: Path) -> Json:
+    return {
+        "verdict": verdict.verdict,
+        "run": str(directory),
+        "report": str(directory / REPORT),
+        "nodes": [
+            {
+                "node": node.node,
+                "verdict": node.verdict,
+                "gpus": [gpu.id for gpu in node.inventory.gpus],
+                "findings": [finding(each, directory) for each in node.findings],
+            }
+            for node in verdict.nodes
+        ],
+        "records": [record(each, directory) for node in verdict.nodes for each in node.records + node.not_applicable],
+    }
+
+
+def dry_run(workloads: Sequence[Workload], node: str) -> Json:
+    cases = [
+        {"benchmark": each.benchmark, "node": node, "device": each.device, "repeat": repeat, "parameters": each.params}
+        for each in workloads
+        for repeat in range(each.repeat)
+    ]
+    return {"cases": cases}
+
+
+def record(measured: Record, directory: Path) -> Json:
+    return {
+        "benchmark": measured.benchmark,
+        "node": measured.node,
+        "device": measured.device.id,
+        "repeat": measured.repeat,
+        "outcome": measured.outcome,
+        "message": measured.message,
+        "cause": measured.cause or None,
+        "next_step": None if measured.outcome is Outcome.OK else causes.explain(measured.cause).next_step,
+        "metrics": {name: each.value for name, each in measured.metrics.items()},
+        "parameters": measured.params,
+        "facts": measured.facts,
+        "software": measured.software,
+        "seconds": measured.seconds,
+        "log": str(directory / measured.log) if measured.log else None,
+    }
+
+
+def finding(found: Finding, directory: Path) -> Json:
+    return {
+        "metric": found.metric,
+        "device": found.device and found.device.id,
+        "message": found.message,
+        "next_step": found.next_step,
+        "kind": found.kind,
+        "cause": found.cause,
+        "benchmarks": found.benchmarks,
+        "log": str(directory / found.log) if found.log else None,
+    }

@@ -1,0 +1,71 @@
+"""Live progress on stderr: a line for each finished case and, on a terminal, what is running now."""
+
+from __future__ import annotations
+
+import time
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from benchhound.judge.verdict import verdict_of
+from benchhound.record import Case, Record
+from benchhound.report import words
+from benchhound.report.console import STYLES, line, open_console
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = open_console(stderr=True)
+        self._running: dict[str, tuple[str, float]] = {}
+        self._status = ""
+        self._done = self._expected = 0
+        # Seldom redrawn, since the machine that draws it may be the one being measured.
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._render,
+            refresh_per_second=2,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __enter__(self) -> Progress:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def say(self, text: str) -> None:
+        line(self._console, text)
+
+    def status(self, text: str) -> None:
+        """Shown on a terminal until the next one replaces it."""
+        self._status = text
+
+    def expect(self, cases: int) -> None:
+        self._status, self._done, self._expected = "", 0, cases
+
+    def phase(self, case: Case, benchmark: str, doing: str) -> None:
+        what = f"{benchmark} on {case.device.label}"
+        if case.id not in self._running and not self._console.is_terminal:
+            self.say(f"started {what}")
+        _, since = self._running.get(case.id, ("", time.monotonic()))
+        self._running[case.id] = (f"{what}: {doing}", since)
+
+    def finished(self, record: Record) -> None:
+        self._running.pop(record.case, None)
+        self._done += 1
+        line(
+            self._console,
+            f"[{self._done}/{self._expected}] {record.benchmark} on {record.device.label}: ",
+            (record.outcome.value, STYLES[verdict_of(record).value]),
+            f" ({record.seconds:.1f} s)",
+        )
+
+    def _render(self) -> Group:
+        now = time.monotonic()
+        rows = [f"{text} ({now - since:.0f} s)" for text, since in list(self._running.values())]
+        return Group(*(Text(words.plain(row), "dim", no_wrap=True) for row in (self._status, *rows) if row))

@@ -1,0 +1,91 @@
+"""Phrases that the terminal and the HTML report share."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
+from benchhound.record import DeviceInfo, Inventory, Measurement, Outcome, Record
+
+_KINDS = {
+    "hardware": "hardware fault",
+    "setup": "set-up problem",
+    "software": "software failure",
+    "benchhound": "benchhound bug",
+    "unknown": "cause not known",
+}
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: object) -> str:
+    """Text from a workload or a commit, without the control codes that would act on a terminal."""
+    return _CONTROL.sub("", str(text))
+
+
+def number(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def measurement(measured: Measurement) -> str:
+    return f"{number(measured.value)} {measured.unit}".strip()
+
+
+def gigabytes(size: int) -> str:
+    return f"{size / 2**30:.{0 if size >= 10 << 30 else 1}f} GiB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def device(info: DeviceInfo) -> str:
+    """Enough to find the card in the rack."""
+    return f"{info.label} ({', '.join(filter(None, (info.id, info.bus)))})" if info.is_gpu and info.name else info.label
+
+
+def headline(node: NodeVerdict) -> str:
+    counts = Counter(record.outcome for record in node.records)
+    failed = sum(count for outcome, count in counts.items() if outcome.failed)
+    total = plural(len(node.records), "case")
+    if node.verdict is Verdict.PASS:
+        return f"{counts[Outcome.OK]} of {total} passed"
+    unmeasured = len(node.records) - failed - counts[Outcome.OK]
+    parts = [(failed, "failed"), (unmeasured, "not measured"), (counts[Outcome.OK], "passed")]
+    return f"of {total}, " + ", ".join(f"{count} {what}" for count, what in parts if count)
+
+
+def hardware(inventory: Inventory) -> list[str]:
+    cpu, system = inventory.cpu, inventory.system
+    lines = []
+    if cpu.name:
+        lines.append(f"{cpu.name}, {plural(int(system.get('cores', 0)), 'core')}, {gigabytes(cpu.memory)}")
+    models = Counter(f"{gpu.name}, {gigabytes(gpu.memory)}" for gpu in inventory.gpus)
+    lines += [f"{count} x {model}" for model, count in models.items()]
+    if 0 < len(inventory.gpus) < inventory.gpus_on_bus:
+        lines.append(f"Only {len(inventory.gpus)} of the {inventory.gpus_on_bus} GPUs on the PCI bus are visible here.")
+    return lines
+
+
+def software(inventory: Inventory) -> str:
+    versions = {"Python": inventory.system.get("python"), "torch": inventory.packages.get("torch")}
+    versions["driver"] = inventory.system.get("driver")
+    return ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+
+
+def not_applicable(node: NodeVerdict) -> str:
+    names = ", ".join(dict.fromkeys(record.benchmark for record in node.not_applicable))
+    return f"No GPU was found, so only the CPU and memory were checked. Not run on a GPU: {names}." if names else ""
+
+
+def title(finding: Finding) -> str:
+    where = f" on {device(finding.device)}" if finding.device else ""
+    return f"{', '.join(finding.benchmarks) or finding.metric}{where}: {_KINDS[finding.kind]} ({finding.cause})"
+
+
+def key_metrics(record: Record) -> dict[str, Measurement]:
+    """Rates if there are any, else everything: the rest is in the report."""
+    rates = {name: each for name, each in record.metrics.items() if each.better == "higher" and each.unit}
+    return rates or record.metrics

@@ -1,0 +1,72 @@
+"""How a benchmark describes itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Callable, Literal, TypeVar
+
+from benchhound.record import Metric
+
+__all__ = ["Metric", "Param", "Scope", "Spec", "benchmark"]
+
+# Where a benchmark runs: on every device at once, on every device in turn (they share a bus),
+# on one device, or once on the node's CPU.
+Scope = Literal["devices", "devices_in_turn", "one_device", "node"]
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+
+@dataclass(frozen=True)
+class Param:
+    """A parameter. Its type is its default's, unless `type` says otherwise."""
+
+    name: str
+    default: Any
+    help: str = ""
+    type: Any = None  # bool, int, float or str
+    many: bool = False  # a list of that type
+    choices: Sequence[Any] = ()
+    minimum: float | None = None
+    maximum: float | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return self.many or isinstance(self.default, (list, tuple))
+
+    @property
+    def item_type(self) -> Any:
+        example = next(iter(self.default), None) if isinstance(self.default, (list, tuple)) else self.default
+        return self.type or (str if example is None else type(example))
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    metrics: Sequence[Metric]
+    params: Sequence[Param] = ()
+    needs: Sequence[str] = ()
+    scope: Scope = "devices"
+    version: int = 1
+    timeout: float = 600.0
+    summary: str = ""
+    entry: str = ""  # "module:function"
+
+
+def benchmark(
+    name: str,
+    *,
+    metrics: Sequence[Metric],
+    params: Sequence[Param] = (),
+    needs: Sequence[str] = (),
+    scope: Scope = "devices",
+    version: int = 1,
+    timeout: float = 600.0,
+) -> Callable[[Function], Function]:
+    """Mark `function(ctx, **params)` as a benchmark.
+
+    The controller reads this call from the source text without running the file, so the file is free
+    to import torch. `needs` lists the packages it imports. Raise `version` when results stop being
+    comparable. The default deadline is `timeout` seconds plus the parameter `time`, if there is one.
+    """
+    return lambda function: function

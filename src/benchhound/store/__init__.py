@@ -1,0 +1,1 @@
+"""The run directory: plain files that every later release opens."""

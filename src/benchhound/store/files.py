@@ -1,0 +1,107 @@
+"""Files that survive a kill at any moment."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import json
+import os
+import re
+import time
+from hashlib import sha256
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import msgspec
+
+from benchhound.errors import InputError
+from benchhound.record import SCHEMA, to_json
+
+T = TypeVar("T")
+
+
+def output_directory(given: Path | None) -> Path:
+    """Create the directory named by `-o`, or a new `outputs/<timestamp>`."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in itertools.count(1):
+        path = (given or Path("outputs", stamp + (f"_{attempt}" if attempt > 1 else ""))).absolute()
+        try:
+            path.mkdir(parents=True, exist_ok=given is not None)
+            if not os.access(path, os.W_OK | os.X_OK):
+                raise PermissionError(0, "it is read-only")
+            break
+        except OSError as error:
+            if given or not path.is_dir():
+                raise InputError(f"Cannot write to {path}: {error.strerror}. Choose a directory with -o.") from error
+    return path
+
+
+def lock(directory: Path) -> int:
+    """Hold the directory until the descriptor is closed or this process ends, however it ends."""
+    fd = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        raise InputError(f"Another benchhound is using {directory}. Wait for it, or choose another -o.") from None
+    except OSError:
+        pass  # some network file systems have no locks
+    return fd
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", encoding="utf-8", errors="replace") as file:
+        file.write(text)
+        _persist(file)
+    partial.replace(path)
+
+
+def read_versioned(path: Path, kind: type[T]) -> T:
+    """A JSON object with a `schema`, which must not be newer than this release's."""
+    try:
+        data = _decode(path.read_bytes())
+        if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA:
+            raise InputError(f"{path} was written by a newer benchhound (schema {data['schema']}). Upgrade to read it.")
+        return msgspec.convert(data, kind)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+
+
+def append_line(path: Path, value: Any) -> None:
+    with path.open("a+b") as file:
+        # A line that a crash cut off must not swallow the next one.
+        torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write((b"\n" if torn else b"") + to_json(value).encode() + b"\n")
+        _persist(file)
+
+
+def read_lines(path: Path, kind: type[T]) -> tuple[list[T], list[int]]:
+    """The values of a JSON-lines file, and the numbers of the lines that could not be read."""
+    values, damaged = [], []
+    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
+        try:
+            if line.strip():
+                values.append(msgspec.convert(_decode(line), kind))
+        except (ValueError, msgspec.ValidationError, RecursionError):
+            damaged.append(number)
+    return values, damaged
+
+
+def file_name(text: str) -> str:
+    """A name that is safe in a path, and that differs for different texts."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", text)[:100]
+    return safe if safe == text and text else f"{safe}-{sha256(text.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def _decode(data: bytes) -> Any:
+    # Not msgspec's parser, which refuses the lone surrogates that stand for a path's undecodable bytes.
+    return json.loads(data)
+
+
+def _persist(file: IO[Any]) -> None:
+    # A burn-in is just when a machine is likely to lose power.
+    file.flush()
+    os.fsync(file.fileno())

@@ -1,0 +1,99 @@
+"""A run's manifest, records and logs."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from benchhound import __version__
+from benchhound.errors import InputError
+from benchhound.record import SCHEMA, Case, Plan, Record, to_json
+from benchhound.store import files
+
+MANIFEST = "manifest.json"
+RECORDS = "records.jsonl"
+REPORT = "report.html"
+SUMMARY = "results-summary.jsonl"
+_SOURCES = "benchmarks"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    command: str  # "run" or "check"
+    python: str
+    plan: Plan
+    schema: int = SCHEMA
+    benchhound: str = __version__
+    created: float = field(default_factory=time.time)
+
+
+class RunDirectory:
+    """Opening one only reads. `create` and `resume` also take its lock, until `close`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        if not (self.path / MANIFEST).is_file():
+            raise InputError(f"{path} is not a run directory: it has no {MANIFEST}.")
+        self.manifest = files.read_versioned(self.path / MANIFEST, Manifest)
+        self.records, self.damaged_lines = files.read_lines(self.path / RECORDS, Record)
+        self._lock: int | None = None
+        plan = self.manifest.plan
+        if not plan.workloads or any(not 0 <= case.workload < len(plan.workloads) for case in plan.cases):
+            raise InputError(f"{self.path / MANIFEST} is damaged: its cases and workloads do not match.")
+
+    @classmethod
+    def create(cls, given: Path | None, manifest: Manifest, sources: dict[str, bytes]) -> RunDirectory:
+        path = files.output_directory(given)
+        lock = files.lock(path)
+        if taken := [name for name in (MANIFEST, RECORDS, REPORT, SUMMARY) if (path / name).exists()]:
+            os.close(lock)
+            raise InputError(f"{path} already has a {taken[0]}. Choose another -o, or finish that run with --resume.")
+        for module, source in sources.items():  # so that resuming runs the same code
+            (path / _SOURCES).mkdir(exist_ok=True)
+            (path / _SOURCES / f"{module}.py").write_bytes(source)
+        files.write_atomically(path / MANIFEST, to_json(manifest))
+        run = cls(path)
+        run._lock = lock
+        return run
+
+    @classmethod
+    def resume(cls, path: Path) -> RunDirectory:
+        cls(path)  # refuse what is not a run before locking it, and read it again once nothing else can write
+        lock = files.lock(files.output_directory(path))
+        run = cls(path)
+        run._lock = lock
+        return run
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    @property
+    def plan(self) -> Plan:
+        return self.manifest.plan
+
+    def save_plan(self, plan: Plan) -> None:
+        self.manifest = replace(self.manifest, plan=plan)
+        files.write_atomically(self.path / MANIFEST, to_json(self.manifest))
+
+    def sources(self) -> dict[str, bytes]:
+        return {path.stem: path.read_bytes() for path in sorted((self.path / _SOURCES).glob("benchhound_user_*.py"))}
+
+    def add(self, record: Record) -> None:
+        files.append_line(self.path / RECORDS, record)
+        self.records.append(record)
+
+
+def log_name(case: Case) -> str:
+    """Relative to the run directory. It comes from the plan, never from what a node sent."""
+    return f"logs/{files.file_name(case.node)}/{files.file_name(case.id.rpartition('/')[2])}.log"
+
+
+def append_log(directory: Path, case: Case, text: str) -> None:
+    path = directory / log_name(case)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8", errors="replace") as file:
+        file.write(text)

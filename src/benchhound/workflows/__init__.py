@@ -1,0 +1,1 @@
+"""Loops of plan, execute and judge."""

@@ -1,0 +1,40 @@
+import contextlib
+import os
+import signal
+import subprocess
+
+import pytest
+from hypothesis import settings
+from support.cli import ROOT, Hound, require
+from support.repository import Repo
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+# Tests share the cores, and threads that spin while they wait would starve one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def hound(tmp_path):
+    hound = Hound(tmp_path)
+    yield hound
+    left = hound.processes()
+    for pid in left:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    assert not left, "benchhound left processes behind"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def stub_driver(tmp_path_factory):
+    """The environment in which NVIDIA's two libraries are `support/driver.c`."""
+    folder = tmp_path_factory.mktemp("driver")
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        source = ROOT / "tests/support/driver.c"
+        subprocess.run([require("cc"), "-shared", "-fPIC", "-o", folder / name, source], check=True)
+    return {"LD_LIBRARY_PATH": folder}
