@@ -96,7 +96,7 @@ def test_installs_go_to_the_commits_own_environment(hound, repo):
     with zipfile.ZipFile("hound_probe-1-py3-none-any.whl", "w") as wheel:
         wheel.write("src/library.py", "library.py")
         wheel.writestr("hound_probe-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: hound-probe\\nVersion: 1\\n")
-        wheel.writestr("hound_probe-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("hound_probe-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
         wheel.writestr("hound_probe-1.dist-info/RECORD", "")
     """
     repo.commit(

@@ -14,7 +14,7 @@ from benchhound import Metric, Param, benchmark
 
 SIZES = [2, 4]
 
-@benchmark("sum", params=[Param("size", 2, choices=SIZES)], metrics=[Metric("<what>_time", "s", "lower")], needs=["torch"])
+@benchmark("sum", params=[Param("size", 2, choices=SIZES)], metrics=[Metric("<what>_time", "s", "lower")])
 def add_up(ctx, size):
     """Adds ones."""
     ones = torch.ones(size, device=ctx.device.torch)

@@ -54,7 +54,7 @@ def test_a_driver_that_never_answers(hound, stub_driver):
 def test_a_rank_that_never_joins(hound):
     ranks = f"""
     ctx.phase("waiting for three ranks to join")
-    ranks = [subprocess.Popen([sys.executable, "-c", {RANK!r}, str(rank), os.path.abspath("store")]) for rank in range(3)]
+    ranks = [subprocess.Popen([sys.executable, "-c", {RANK!r}, rank, os.path.abspath("store")]) for rank in "012"]
     ranks[0].wait()
     passes(ctx)
     """

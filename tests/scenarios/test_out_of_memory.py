@@ -26,7 +26,7 @@ def test_a_reference_run_that_alone_runs_out(hound):
         """
         import torch
         linear = torch.nn.functional.linear
-        torch.nn.functional.linear = lambda x, *rest: torch.empty(1 << 50) if x.dtype == torch.float64 else linear(x, *rest)
+        torch.nn.functional.linear = lambda x, *w: torch.empty(1 << 50) if x.dtype == torch.float64 else linear(x, *w)
         """,
     )
     result = hound("run", "hf_Bert", "--size", "tiny", "--accuracy", "-d", "cpu", "--json", env={"PYTHONPATH": "site"})
