@@ -123,6 +123,7 @@ class Case:
     repeat: int = 0
     step: int = 0
     blocked: Problem | None = None  # known at planning, so nothing is started
+    group: list[DeviceInfo] = field(default_factory=list)  # all the devices of a case that uses several
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,9 @@ class Record:
     started: float = 0.0  # seconds since the epoch
     seconds: float = 0.0
     log: str = ""  # relative to the run directory
+    group: list[DeviceInfo] = field(default_factory=list)
+    # By device id ("cpu" for the host), then by reading. Each has "time", in seconds since `started`.
+    telemetry: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, case: Case, workload: Workload, problem: Problem | None, **details: Any) -> Record:
@@ -169,6 +173,7 @@ class Record:
             benchmark=workload.benchmark,
             node=case.node,
             device=case.device,
+            group=case.group,
             version=workload.version,
             repeat=case.repeat,
             params=workload.params,

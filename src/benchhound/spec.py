@@ -11,8 +11,8 @@ from benchhound.record import Metric
 __all__ = ["Metric", "Param", "Scope", "Spec", "benchmark"]
 
 # Where a benchmark runs: on every device at once, on every device in turn (they share a bus),
-# on one device, or once on the node's CPU.
-Scope = Literal["devices", "devices_in_turn", "one_device", "node"]
+# on one device, once with all the devices together, or once on the node's CPU.
+Scope = Literal["devices", "devices_in_turn", "one_device", "all_devices", "node"]
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -49,6 +49,7 @@ class Spec:
     scope: Scope = "devices"
     version: int = 1
     timeout: float = 600.0
+    verified: str = ""  # how it checks its result, for the reference
     summary: str = ""
     entry: str = ""  # "module:function"
 
@@ -62,6 +63,7 @@ def benchmark(
     scope: Scope = "devices",
     version: int = 1,
     timeout: float = 600.0,
+    verified: str = "",
 ) -> Callable[[Function], Function]:
     """Mark `function(ctx, **params)` as a benchmark.
 

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from benchhound import __version__
-from benchhound.cli import bisect, check, listing, output, run
+from benchhound.cli import baseline, bisect, check, compare, diagnose, history, listing, output, report, run, summary
 from benchhound.errors import InputError
 
 app = typer.Typer(
@@ -22,6 +22,12 @@ app = typer.Typer(
 )
 app.command("check")(check.check)
 app.command("run")(run.run)
+app.command("diagnose")(diagnose.diagnose)
+app.command("baseline")(baseline.baseline)
+app.command("summary")(summary.summary)
+app.command("compare")(compare.compare)
+app.command("history")(history.history)
+app.command("report")(report.report)
 app.command("bisect")(bisect.bisect)
 app.command("list")(listing.list_benchmarks)
 

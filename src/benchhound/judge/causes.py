@@ -45,6 +45,8 @@ CAUSES = {
         "setup", "Reinstall the package named in the log, or use another environment with --python."
     ),
     "missing_file": Cause("setup", "Install the program or supply the file, or correct its path."),
+    "missing_tool": Cause("setup", "Install the program as the message says, and put it on the node's PATH."),
+    "unreadable_output": Cause("unknown", "The log has the program's own output and version."),
     "permission_denied": Cause("setup", "Give this user access to the file or program, or run as a user who has it."),
     "gpu_driver": Cause(
         "setup",

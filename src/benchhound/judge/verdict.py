@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -27,6 +27,9 @@ class Verdict(str, Enum):
         """Of nothing at all, inconclusive: a pass needs evidence."""
         found = set(verdicts)
         return cls.FAIL if cls.FAIL in found else cls.PASS if found == {cls.PASS} else cls.INCONCLUSIVE
+
+
+_URGENCY = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,12 @@ class RunVerdict:
     nodes: list[NodeVerdict]
 
 
-def judge(plan: Plan, records: Iterable[Record]) -> RunVerdict:
+# Looks into the records of the cases that apply, and gives further findings by node. One whose verdict
+# is PASS is a warning.
+Examiner = Callable[[Plan, list[Record]], Mapping[str, list[Finding]]]
+
+
+def judge(plan: Plan, records: Iterable[Record], examiners: Sequence[Examiner] = ()) -> RunVerdict:
     # A resumed run has a second record for a case that was lost.
     by_age = sorted(records, key=lambda record: (record.outcome is not Outcome.LOST, record.started, record.message))
     latest = {record.case: record for record in by_age}
@@ -69,17 +77,15 @@ def judge(plan: Plan, records: Iterable[Record]) -> RunVerdict:
         record = latest.get(case.id) or Record.of(case, workload, _NEVER_ARRIVED)
         absent_hardware = workload.optional and record.cause == "no_gpu"
         (skipped if absent_hardware else applying)[case.node].append(record)
-    nodes = [
-        NodeVerdict(
-            node,
-            Verdict.worst(map(verdict_of, applying[node])),
-            plan.nodes.get(node, Inventory()),
-            _findings(applying[node]),
-            applying[node],
-            skipped[node],
-        )
-        for node in sorted({*plan.nodes, *applying, *skipped})
-    ]
+    examined = [examine(plan, [record for own in applying.values() for record in own]) for examine in examiners]
+    nodes = []
+    for node in sorted({*plan.nodes, *applying, *skipped}):
+        findings = _findings(applying[node]) + [finding for each in examined for finding in each.get(node, [])]
+        findings.sort(key=lambda finding: (_URGENCY.index(finding.verdict), finding.kind != "hardware"))
+        troubles = [finding.verdict for finding in findings if finding.verdict is not Verdict.PASS]
+        verdict = Verdict.worst([*map(verdict_of, applying[node]), *troubles])
+        inventory = plan.nodes.get(node, Inventory())
+        nodes.append(NodeVerdict(node, verdict, inventory, findings, applying[node], skipped[node]))
     return RunVerdict(Verdict.worst(node.verdict for node in nodes), nodes)
 
 
@@ -90,7 +96,7 @@ def verdict_of(record: Record) -> Verdict:
 
 
 def _findings(records: list[Record]) -> list[Finding]:
-    """One for each distinct trouble, however many cases it spoiled. Hardware faults come first."""
+    """One for each distinct trouble, however many cases it spoiled."""
     groups: dict[tuple[str, str, DeviceInfo | None], list[Record]] = defaultdict(list)
     for record in records:
         if record.outcome is not Outcome.OK:
@@ -98,7 +104,7 @@ def _findings(records: list[Record]) -> list[Finding]:
             # Out of memory is nobody's fault, but it matters which device was full.
             device = None if blameless and record.outcome is not Outcome.OUT_OF_MEMORY else record.device
             groups[record.cause, record.message, device].append(record)
-    findings = [
+    return [
         Finding(
             Verdict.worst(map(verdict_of, group)),
             causes.explain(cause).kind,
@@ -112,4 +118,3 @@ def _findings(records: list[Record]) -> list[Finding]:
         )
         for (cause, message, device), group in groups.items()
     ]
-    return sorted(findings, key=lambda finding: (finding.verdict is not Verdict.FAIL, finding.kind != "hardware"))

@@ -19,11 +19,12 @@ ENTRY_POINTS = "benchhound.benchmarks"
 class Catalogue:
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}  # users' sources by module name; these travel with the job
-        hardware = sorted((Path(benchhound.benchmarks.__file__).parent / "hardware").glob("*.py"))
+        root = Path(benchhound.benchmarks.__file__).parent
         self._built_in = [
             spec
-            for path in hardware
-            for spec in read_specs(path.read_bytes(), str(path), f"benchhound.benchmarks.hardware.{path.stem}")
+            for folder in ("hardware", "tools", "health")
+            for path in sorted((root / folder).glob("*.py"))
+            for spec in read_specs(path.read_bytes(), str(path), f"benchhound.benchmarks.{folder}.{path.stem}")
         ] + models.specs()
 
     def all(self) -> list[Spec]:

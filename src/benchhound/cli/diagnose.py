@@ -1,0 +1,2 @@
+def diagnose() -> None:
+    raise NotImplementedError
