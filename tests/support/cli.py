@@ -106,3 +106,9 @@ def skip_or_fail(reason):
 
 def require(program):
     return shutil.which(program) or skip_or_fail(f"needs {program}")
+
+
+def shared_data(name):
+    """Public recordings, which are kept beside the checkout and not in it."""
+    path = ROOT.parent / "shared/data" / name
+    return path if path.exists() else skip_or_fail(f"needs the recording {name}")
