@@ -1,0 +1,42 @@
+"""Pieces of GitHub-flavoured Markdown in which other people's text stays text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from benchhound.report import words
+
+# Only what could act, so that the source stays readable: `fp16_flops` and `-5%` need no escape.
+_ACTIVE = re.compile(
+    r"""[\\`*\[\]<>|&~$#]
+    | (?<![A-Za-z0-9])_ | _(?![A-Za-z0-9])    # inside a word it cannot emphasise
+    | :(?=//) | (?<=www)\.                    # bare addresses become links
+    | ^[-+=:](?![0-9]) | (?<=[0-9])[.)](?=\ |$)  # lists, rules and underlined headings
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def escape(text: object) -> str:
+    """One line that reads as `text` in a paragraph, heading, list item or table cell."""
+    return _ACTIVE.sub(r"\\\g<0>", " ".join(words.plain(text).split()))
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    """Every cell is escaped here. None is an empty cell, and a column of numbers is set to the right."""
+    rows = list(rows)
+    columns = [[row[index] for row in rows if row[index] is not None] for index in range(len(header))]
+    rule = ["--:" if column and all(isinstance(cell, int | float) for cell in column) else "---" for column in columns]
+    lines = [map(_cell, header), rule, *(map(_cell, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def code_block(text: str) -> str:
+    text = words.plain(text).rstrip("\n")
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else escape(words.number(value) if isinstance(value, float) else value)
