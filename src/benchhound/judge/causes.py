@@ -67,6 +67,12 @@ CAUSES = {
     "no_work": Cause("software", "Check its parameters: a result that measured nothing cannot pass."),
     "no_evidence": Cause("software", "Mend the benchmark: it must return, report its declared metrics and verify."),
     "blind_checker": Cause("unknown", "Do not trust this result. Run it again with another torch build."),
+    "below_floor": Cause(
+        "hardware",
+        "Check its cooling, power limit and clocks (nvidia-smi -q), then run it again. "
+        "If every GPU is slow, try another torch with --python.",
+    ),
+    "gpu_in_use": Cause("setup", "Stop the other work on this GPU, or check again once it has finished."),
     "benchhound_bug": Cause("benchhound", "This is a bug in benchhound, not in your machine. Report it with the log."),
 }
 

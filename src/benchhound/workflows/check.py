@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from benchhound.judge import expected
+from benchhound.judge.verdict import Examiner
 from benchhound.plan import devices, workloads
 from benchhound.plan.workloads import Request
+from benchhound.store.run_directory import Manifest
 
 # Each entry: where, the benchmark, and its parameters. A GPU can be right in one precision and wrong
 # in another, so longer levels burn in more of them.
@@ -43,3 +46,8 @@ def request(level: str, device: str, timeout: float | None) -> Request:
             ).workloads
             suite.append(replace(workload, optional=where == "gpu" and selector in ("auto", "all")))
     return Request(suite)
+
+
+def examiners(manifest: Manifest) -> list[Examiner]:
+    """Those that judge a stored run of the command that made it."""
+    return [expected.examine] if manifest.command == "check" else []
