@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from benchhound.record import Outcome, Record, to_json
@@ -12,18 +13,41 @@ _RUNTIME_FAILURE = 4
 
 
 def render(records: Iterable[Record]) -> str:
-    nodes: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    return "".join(to_json({**row, "node": node}) + "\n" for node, row in rows(records).items())
+
+
+def rows(records: Iterable[Record]) -> dict[str, dict[str, float | str]]:
+    found: dict[str, dict[str, float | str]] = defaultdict(dict)
+    for (node, name), own in named(records).items():
+        found[node] |= _columns(name, own)
+    return found
+
+
+def named(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
+    """By node and by the benchmark's name in keys, which is annotated wherever two results would share a key."""
+    records = list(records)
+    on_gpus = {(record.node, record.benchmark) for record in records if record.device.is_gpu}
+    kinds: dict[tuple[str, bool], list[Record]] = defaultdict(list)
     for record in records:
-        nodes[record.node][record.benchmark].append(record)
-    lines = []
-    for node, benchmarks in nodes.items():
-        row: dict[str, float | str] = {}
-        for name, own in benchmarks.items():
-            on_gpus = [record for record in own if record.device.is_gpu]
-            on_cpu = [record for record in own if not record.device.is_gpu]
-            row |= _columns(name, on_gpus) | _columns(f"{name}:cpu" if on_gpus else name, on_cpu)
-        lines.append(to_json({**row, "node": node}) + "\n")
-    return "".join(lines)
+        kinds[record.benchmark, not record.device.is_gpu and (record.node, record.benchmark) in on_gpus].append(record)
+    found: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for (benchmark, beside_gpus), own in kinds.items():
+        settings = [{**record.params, "version": record.version} for record in own]
+        keys = sorted({key for each in settings for key in each})
+        varied = [key for key in keys if len({repr(each.get(key)) for each in settings}) > 1]
+        taken: Counter[tuple[str, str, str, int]] = Counter()
+        for record, each in zip(own, settings, strict=True):
+            words = ["cpu"] * beside_gpus + [f"{key}={_word(each.get(key))}" for key in varied]
+            place = (record.node, ",".join(words), record.device.id, record.repeat)
+            taken[place] += 1
+            words += [f"again={taken[place] - 1}"] * (taken[place] > 1)
+            found[record.node, f"{benchmark}:{','.join(words)}" if words else benchmark].append(record)
+    return found
+
+
+def _word(value: object) -> str:
+    """Without the slash and the colon, which divide a key."""
+    return re.sub(r"[^\w.+-]", "_", "+".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
 
 
 def _columns(name: str, records: list[Record]) -> dict[str, float | str]:

@@ -25,11 +25,16 @@ def complete(run: RunDirectory, progress: Progress) -> RunVerdict:
         try:
             _measure(run, progress)
         finally:
-            verdict = judge(run.plan, run.records)
+            verdict = verdict_of_run(run)
             measured = [record for node in verdict.nodes for record in node.records]
             files.write_atomically(run.path / SUMMARY, summary.render(measured))
             files.write_atomically(run.path / REPORT, html.run_report(run.manifest, verdict))
     return verdict
+
+
+def verdict_of_run(run: RunDirectory) -> RunVerdict:
+    """The same for a run that has just ended and for a stored one."""
+    return judge(run.plan, run.records)
 
 
 def _measure(run: RunDirectory, progress: Progress) -> None:

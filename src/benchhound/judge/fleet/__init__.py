@@ -1,0 +1,1 @@
+"""Which nodes and devices are bad, with no rules: each is compared with its peers."""

@@ -1,0 +1,80 @@
+"""What SuperBench's and TorchBench's metric names mean, since their files hold neither unit nor direction."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from benchhound.record import Better
+
+# Searched in order, in `<benchmark>/<metric>` in lower case, without annotation, run or rank. Names from before
+# SuperBench 0.4, such as `gemm-flops/FP32` and `kernel-launch/event_overhead`, are here too.
+_SUPERBENCH: list[tuple[str, str, Better | None]] = [
+    (r"/return_code$|deterministic_|_correctness$|_error_rate$|_pass$|/abort$|/threads$|_bs$|_count$", "", None),
+    (r"^gpu-burn/time$", "s", None),
+    (r"^monitor/gpu_temperature", "°C", None),
+    (r"^monitor/gpu_power", "W", None),
+    (r"^monitor/", "", None),
+    (r"^gemm-flops/(int\d.*|.*_iops)$", "GIOPS", "higher"),
+    (r"^gemm-flops/(.*_flops|(fp|tf|bf)\d+(_tc|_xdlops)?)$", "GFLOPS", "higher"),
+    (r"^(cublaslt-gemm|hipblaslt-gemm|directx-gpu-core-flops)/.*_flops$", "TFLOPS", "higher"),
+    (r"^(cublas|cudnn)-function/", "us", "lower"),
+    (r"^kernel-launch/.*_(time|overhead)$", "ms", "lower"),
+    (r"^[nr]ccl-bw/.*_time$", "us", "lower"),
+    (r"^gpu-sm-copy-bw/", "GB/s", "higher"),
+    (r"^gpu-stream/.*_ratio$", "%", "higher"),
+    (r"^ib-loopback/ib_[a-z]+_\d+_avg", "MB/s", "higher"),
+    (r"^ib-traffic/.*_lat(_|$)", "us", "lower"),
+    (r"^ib-(loopback|traffic)/", "GB/s", "higher"),
+    (r"^tcp-connectivity/.*_success_rate$", "%", "higher"),
+    (r"^gpcnet-network-load-test/", "x", "lower"),
+    (r"^gpcnet-network-test/.*_bw_", "MiB/s", "higher"),
+    (r"^gpcnet-network-test/", "us", "lower"),
+    (r"^cpu-stream/.*_throughput$", "MB/s", "higher"),
+    (r"^cpu-hpl/throughput$", "GFLOPS", "higher"),
+    (r"^cpu-(stream|hpl)/.*time", "s", "lower"),
+    (r"^(cpu-memory-bw-latency|nvbandwidth)/.*_lat$", "ns", "lower"),
+    (r"^cpu-memory-bw-latency/.*_bw$", "MB/s", "higher"),
+    (r"_lat_ns(_|$)", "ns", "lower"),
+    (r"_iops$", "IOPS", "higher"),
+    (r"^directx-gpu-encoding-latency/.*_lat$", "ms", "lower"),
+    (r"[/_]fps$", "frames/s", "higher"),
+    (r"^(pytorch-)?(sharding-)?matmul/(nosharding|allreduce|allgather)$|overlap/.*_cost$", "ms", "lower"),
+    (r"/steptime_|_step_time|/step_times|^(pytorch-.*|.*-inference|tcp-connectivity)/.*_time", "ms", "lower"),
+    (r"/throughput_(train|inference)|_(train|inference)_throughput|-ort-models/.*_throughput", "samples/s", "higher"),
+    (r"(_bw|busbw|algbw)$", "GB/s", "higher"),
+]
+_TORCHBENCH: list[tuple[str, str, Better | None]] = [
+    (r"(^|[-_])(c|g)mem$|(cpu|gpu)_peak_mem$", "GB", "lower"),
+    (r"^latenc(y|ies)$|-(eval|train)-.*latency$", "ms", "lower"),
+    (r"^ttfb$", "", "lower"),
+    (r"^(model_)?flops$|^tflops$", "", "higher"),
+]
+# Any other name, by its words. Rates come first: `tokens_per_second` is not a time.
+_WORDS: list[tuple[str, Better]] = [
+    ("bw|bandwidth|throughputs?|[gt]?flops|iops|qps|fps|speed|speedup|per_s|per_sec|per_second", "higher"),
+    ("lat|latency|latencies|times?|overhead|duration|seconds|ms|us|ns|peak_mem|peak_memory", "lower"),
+]
+
+
+def describe(key: str) -> tuple[str, Better | None]:
+    """The unit ("" if unknown) and the better direction (None if there is none, or it is unknown)."""
+    key = key.lower()
+    if "metric=" in key:
+        metric = key.rpartition("metric=")[2].partition(",")[0].strip()
+        return _describe(metric, torchbench=True)
+    if "/" not in key:
+        return _describe(key, torchbench=True)
+    benchmark = key.partition("/")[0].partition(":")[0]
+    return _describe(f"{benchmark}/{re.sub(r':[0-9]+$', '', key.rpartition('/')[2])}", torchbench=False)
+
+
+@lru_cache(maxsize=1 << 14)
+def _describe(name: str, torchbench: bool) -> tuple[str, Better | None]:
+    for pattern, unit, better in _TORCHBENCH if torchbench else _SUPERBENCH:
+        if re.search(pattern, name):
+            return unit, better
+    for words, direction in _WORDS:
+        if re.search(rf"(?<![a-z])({words})(?![a-z])", name.rpartition("/")[2]):
+            return "", direction
+    return "", None

@@ -1,0 +1,1 @@
+"""SuperBench's rule language: diagnosis rules, summary rules and baselines."""

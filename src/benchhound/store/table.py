@@ -1,0 +1,94 @@
+"""A fleet's results as one matrix: nodes by metrics."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_KEY = re.compile(r"(?P<path>.*?)(?:/(?P<run>\d{1,9})(?=/[^/]*$))?(?P<last>/[^/]*?)?(?::(?P<rank>\d{1,9}))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str  # `<benchmark>[/<run>]/<metric>[:<rank>]`
+    name: str  # the key without its run and rank
+    benchmark: str  # up to the first slash, with any `:annotation`
+    metric: str  # after the last slash, without the rank
+    run: int | None
+    rank: int | None
+
+    @classmethod
+    def of(cls, key: str) -> Column:
+        parts = _KEY.fullmatch(key)
+        assert parts  # every part is optional
+        name = parts["path"] + (parts["last"] or "")
+        run, rank = (None if parts[part] is None else int(parts[part]) for part in ("run", "rank"))
+        return cls(key, name, name.partition("/")[0], name.rpartition("/")[2], run, rank)
+
+    @property
+    def is_return_code(self) -> bool:
+        return self.metric == "return_code"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Nodes and columns are sorted, so that nothing depends on the order of the input."""
+
+    nodes: list[str]
+    columns: list[Column]
+    values: NDArray[np.float64]  # NaN where a node has no finite number
+    texts: dict[tuple[int, int], str] = field(default_factory=dict)  # what stood there instead: "nan", "null", a status
+    input_order: list[int] = field(default_factory=list)  # the rows as the input had them
+    gaps: list[str] = field(default_factory=list)  # a sentence for each part of the input that could not be used
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:
+        """From (node, metrics) pairs with distinct nodes. Takes one row at a time, so a file need not fit in memory."""
+        places = _Places()
+        nodes, packed, texts = [], [], {}
+        last_keys: list[str] = []
+        where = np.empty(0, np.intp)
+        for node, row in rows:
+            keys, cells = list(row), list(row.values())
+            if keys != last_keys:
+                last_keys, where = keys, np.fromiter(map(places.__getitem__, keys), np.int32, len(keys))
+            numbers = _numbers(cells)
+            for odd in np.flatnonzero(~np.isfinite(numbers)):
+                texts[node, keys[odd]] = "null" if cells[odd] is None else str(cells[odd])[:200]
+                numbers[odd] = np.nan
+            nodes.append(node)
+            packed.append((where, numbers))
+        row_of = {node: row for row, node in enumerate(sorted(nodes))}
+        column_of = {key: column for column, key in enumerate(sorted(places))}
+        moved = np.array([column_of[key] for key in places], np.intp)
+        values = np.full((len(nodes), len(places)), np.nan)
+        for node, (where, numbers) in zip(nodes, packed, strict=True):
+            values[row_of[node], moved[where]] = numbers
+        placed = dict(sorted(((row_of[node], column_of[key]), text) for (node, key), text in texts.items()))
+        return cls(list(row_of), list(map(Column.of, column_of)), values, placed, [row_of[node] for node in nodes])
+
+
+class _Places(dict[str, int]):
+    def __missing__(self, key: str) -> int:
+        self[key] = len(self)
+        return self[key]
+
+
+def _numbers(cells: list[Any]) -> NDArray[np.float64]:
+    try:
+        return np.fromiter(cells, np.float64, len(cells))
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(_number, cells), np.float64, len(cells))
+
+
+def _number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
