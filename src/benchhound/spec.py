@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Callable, Literal, TypeVar
+from typing import Any, Callable, Literal, TypeVar, cast
 
 from benchhound.record import Metric
 
@@ -13,6 +14,10 @@ __all__ = ["Metric", "Param", "Scope", "Spec", "benchmark"]
 # Where a benchmark runs: on every device at once, on every device in turn (they share a bus),
 # on one device, once with all the devices together, or once on the node's CPU.
 Scope = Literal["devices", "devices_in_turn", "one_device", "all_devices", "node"]
+
+# The parameter that says which implementation measured: "native" (torch) or "tool" (a vendor's program).
+# The catalogue adds it to every built-in hardware benchmark, so that each record names its own.
+ENGINE = "engine"
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -48,10 +53,11 @@ class Spec:
     needs: Sequence[str] = ()
     scope: Scope = "devices"
     version: int = 1
-    timeout: float = 600.0
+    timeout: float | Callable[[dict[str, Any]], float] = 600.0
     verified: str = ""  # how it checks its result, for the reference
     summary: str = ""
     entry: str = ""  # "module:function"
+    engine: str = ""  # empty unless it is a built-in hardware benchmark
 
 
 def benchmark(
@@ -62,13 +68,26 @@ def benchmark(
     needs: Sequence[str] = (),
     scope: Scope = "devices",
     version: int = 1,
-    timeout: float = 600.0,
+    timeout: float | Callable[[dict[str, Any]], float] = 600.0,
     verified: str = "",
 ) -> Callable[[Function], Function]:
     """Mark `function(ctx, **params)` as a benchmark.
 
     The controller reads this call from the source text without running the file, so the file is free
     to import torch. `needs` lists the packages it imports. Raise `version` when results stop being
-    comparable. The default deadline is `timeout` seconds plus the parameter `time`, if there is one.
+    comparable. The default deadline is `timeout` seconds plus the parameter `time`, if there is one;
+    `timeout` may also be a lambda of the parameters. `verified` says how the result is checked.
     """
-    return lambda function: function
+
+    def mark(function: Function) -> Function:
+        if any(param.name == ENGINE for param in params):
+            return function
+
+        @functools.wraps(function)
+        def without_engine(*arguments: Any, **values: Any) -> None:
+            values.pop(ENGINE, None)  # it chose this function, and has nothing to tell it
+            function(*arguments, **values)
+
+        return cast(Function, without_engine)
+
+    return mark

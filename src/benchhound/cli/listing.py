@@ -27,6 +27,7 @@ def list_benchmarks(
         if not specs:
             raise InputError(f"No benchmark matches '{pattern}'.{did_you_mean(pattern, (s.name for s in known))}")
     if json:
-        print_json({"benchmarks": [listing.as_json(spec) for spec in specs]})
+        print_json({"benchmarks": [listing.as_json(engines) for engines in listing.by_name(specs)]})
     else:
-        print("\n\n".join(map(listing.in_full, specs)) if pattern else listing.overview(specs))
+        grouped = [spec for engines in listing.by_name(specs) for spec in engines]
+        print("\n\n".join(map(listing.in_full, grouped)) if pattern else listing.overview(specs))

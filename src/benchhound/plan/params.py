@@ -8,18 +8,34 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchhound.errors import InputError, did_you_mean
-from benchhound.spec import Param, Spec
+from benchhound.plan.catalogue import engines
+from benchhound.spec import ENGINE, Param, Spec
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
+
+
+def choose_engine(spec: Spec, settings: Sequence[str]) -> Spec:
+    """The implementation that the last `engine=` or `NAME.engine=` asks for."""
+    offered, asked = engines(spec), spec.engine
+    for setting in settings:
+        owner, key, text = _split(setting)
+        if _fold(key) == ENGINE and owner in ("", spec.name) and text is not None:
+            asked = text
+    if offered and _fold(asked) not in offered:
+        remedy = f" To choose for one benchmark of several, write -p NAME.{ENGINE}={asked}."
+        raise InputError(
+            f"{spec.name}: the parameter '{ENGINE}' is {' or '.join(offered)}, not '{asked}'."
+            + (remedy if _fold(asked) in ("native", "tool") else did_you_mean(asked, offered))
+        )
+    return offered[_fold(asked)] if offered else spec
 
 
 def assign(specs: Sequence[Spec], settings: Sequence[str]) -> list[dict[str, Any]]:
     """Each spec's parameters. `KEY=VALUE` goes to every spec that has KEY, `NAME.KEY=VALUE` to one."""
     values = [{p.name: list(p.default) if isinstance(p.default, tuple) else p.default for p in s.params} for s in specs]
     for setting in settings:
-        key, equals, text = setting.partition("=")
-        owner, _, key = key.strip().rpartition(".")
+        owner, key, text = _split(setting)
         takers = [(spec, own) for spec, own in zip(specs, values, strict=True) if owner in ("", spec.name)]
         if owner and not takers:
             hint = did_you_mean(owner, (spec.name for spec in specs))
@@ -28,16 +44,33 @@ def assign(specs: Sequence[Spec], settings: Sequence[str]) -> list[dict[str, Any
         if not found:
             known = sorted({param.name for spec, _ in takers for param in spec.params})
             names = " or ".join(spec.name for spec, _ in takers) or "a --command"
-            hint = did_you_mean(key, known) or (f" There are: {', '.join(known)}." if known else "")
+            hint = _in_other_engine(key, [spec for spec, _ in takers]) or did_you_mean(key, known)
+            hint = hint or (f" There are: {', '.join(known)}." if known else "")
             raise InputError(f"'{key}' is not a parameter of {names}.{hint}")
         for spec, param, own in found:
-            if not equals and param.item_type is not bool:
+            if text is None and param.item_type is not bool:
                 raise InputError(f"-p {setting} needs a value: write -p {key}=VALUE.")
+            if spec.engine and param.name == ENGINE:
+                continue  # `choose_engine` has read it
             try:
-                own[param.name] = parse(param, text if equals else "true")
+                own[param.name] = parse(param, "true" if text is None else text)
             except ValueError as error:
                 raise InputError(f"{spec.name}: the parameter '{param.name}' {error}") from None
     return values
+
+
+def _split(setting: str) -> tuple[str, str, str | None]:
+    """The benchmark (empty for all), the key, and the value if there is one."""
+    key, equals, text = setting.partition("=")
+    owner, _, key = key.strip().rpartition(".")
+    return owner, key, text if equals else None
+
+
+def _in_other_engine(key: str, specs: Sequence[Spec]) -> str:
+    for other in (other for spec in specs for other in engines(spec).values()):
+        if any(_fold(param.name) == _fold(key) for param in other.params):
+            return f" It belongs to -p {ENGINE}={other.engine}."
+    return ""
 
 
 def parse(param: Param, text: str) -> Any:

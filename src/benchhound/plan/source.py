@@ -15,7 +15,7 @@ from typing import Any, get_args
 from benchhound.errors import InputError
 from benchhound.spec import Metric, Param, Scope, Spec, benchmark
 
-_OURS = {"benchhound", "benchhound.spec"}
+_OURS = {"benchhound", "benchhound.spec", "benchhound.benchmarks.tools.shared_params"}
 
 
 def read_specs(source: bytes, filename: str, module: str) -> list[Spec]:
@@ -62,7 +62,7 @@ def _validate(spec: Spec, arguments: ast.arguments) -> None:
         raise ValueError("`needs` must be a list of package names.")
     if spec.scope not in get_args(Scope):
         raise ValueError(f"`scope` is one of {', '.join(get_args(Scope))}.")
-    if not isinstance(spec.version, int) or not 0 < spec.timeout < float("inf"):
+    if not isinstance(spec.version, int) or not (callable(spec.timeout) or 0 < spec.timeout < float("inf")):
         raise ValueError("`version` must be a whole number and `timeout` a positive one.")
     taken = {argument.arg for argument in (*arguments.args, *arguments.kwonlyargs)}
     if not arguments.kwarg and (untaken := [param.name for param in spec.params if param.name not in taken]):

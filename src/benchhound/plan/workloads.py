@@ -44,6 +44,7 @@ def request(
     device = devices.parse(device)
     catalogue = Catalogue()
     specs = list({spec.entry + spec.name: spec for name in names for spec in catalogue.find(name)}.values())
+    specs = [params.choose_engine(spec, settings) for spec in specs]
     values = params.assign(specs, settings)
     workloads = [from_spec(spec, own, device) for spec, own in zip(specs, values, strict=True)]
     if command is not None:
@@ -60,6 +61,7 @@ def request(
 
 def from_spec(spec: Spec, values: dict[str, Any], device: str) -> Workload:
     duration = values.get("time")
+    timeout = spec.timeout(values) if callable(spec.timeout) else spec.timeout
     return Workload(
         spec.name,
         spec.entry,
@@ -69,7 +71,7 @@ def from_spec(spec: Spec, values: dict[str, Any], device: str) -> Workload:
         list(spec.needs),
         spec.scope,
         device,
-        timeout=spec.timeout + (duration if isinstance(duration, (int, float)) else 0),
+        timeout=timeout + (duration if isinstance(duration, (int, float)) else 0),
     )
 
 

@@ -8,9 +8,18 @@ from typing import Any
 from benchhound.spec import Param, Spec
 
 
+def by_name(specs: Sequence[Spec]) -> list[list[Spec]]:
+    """Each benchmark's engines, the default first."""
+    groups: dict[str, list[Spec]] = {}
+    for spec in specs:
+        groups.setdefault(spec.name if spec.engine else spec.entry + spec.name, []).append(spec)
+    return list(groups.values())
+
+
 def overview(specs: Sequence[Spec]) -> str:
-    rows = _columns([(spec.name, spec.summary) for spec in specs])
-    return "\n".join([*rows, "", "`benchhound list NAME` shows a benchmark's parameters and metrics."])
+    rows = [(own[0].name, ", ".join(spec.engine for spec in own), own[0].summary) for own in by_name(specs)]
+    advice = "`benchhound list NAME` shows parameters and metrics. Where there are two engines, -p engine= chooses."
+    return "\n".join([*_columns(rows), "", advice])
 
 
 def in_full(spec: Spec) -> str:
@@ -19,15 +28,24 @@ def in_full(spec: Spec) -> str:
         (f"    {metric.name}", ", ".join(filter(None, (metric.unit, metric.better and f"{metric.better} is better"))))
         for metric in spec.metrics
     ]
-    lines = [f"{spec.name}: {spec.summary}", f"  needs: {', '.join(spec.needs) or 'nothing'}"]
+    needs = ", ".join(spec.needs) or ("its program" if spec.engine == "tool" else "nothing")
+    title = f"{spec.name} ({spec.engine})" if spec.engine else spec.name
+    lines = [f"{title}: {spec.summary}", f"  needs: {needs}"]
+    if spec.verified:
+        lines.append(f"  verified: {spec.verified}")
     if params:
         lines += ["  parameters:", *_columns(params)]
     return "\n".join([*lines, "  metrics:", *_columns(metrics)])
 
 
-def as_json(spec: Spec) -> dict[str, Any]:
+def as_json(engines: Sequence[Spec]) -> dict[str, Any]:
+    """The default engine at the top, and each engine under its name."""
+    each = {spec.engine: _described(spec) for spec in engines if spec.engine}
+    return {"name": engines[0].name, **_described(engines[0]), "engines": each}
+
+
+def _described(spec: Spec) -> dict[str, Any]:
     return {
-        "name": spec.name,
         "summary": spec.summary,
         "version": spec.version,
         "needs": list(spec.needs),
@@ -58,6 +76,6 @@ def param_help(param: Param) -> str:
     return (param.help + (choices if param.choices else "")).strip()
 
 
-def _columns(rows: Sequence[tuple[str, str]]) -> list[str]:
-    width = max(len(left) for left, _ in rows)
-    return [f"{left:<{width}}  {right}".rstrip() for left, right in rows]
+def _columns(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
