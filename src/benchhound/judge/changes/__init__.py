@@ -1,0 +1,1 @@
+"""Build against build: what changed between two results, or along many."""

@@ -1,0 +1,231 @@
+"""Judges one side against another."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from benchhound.judge.changes import differences, effect, statuses
+from benchhound.judge.changes.criteria import FALSE_ALARMS, SMALLEST_EFFECT, Criteria
+from benchhound.judge.changes.differences import Difference
+from benchhound.judge.changes.effect import Floats, Scale
+from benchhound.judge.changes.sides import Side, Subject
+from benchhound.judge.changes.statuses import Standing, Status, Value
+from benchhound.judge.verdict import Verdict
+
+SINGLE_NUMBER_THRESHOLD = 0.07  # TorchBench's own
+_PASS_RULES_OUT = 0.10
+_PASS_DOUBT = 0.025  # needs no correction for the number of metrics, since a pass takes every one of them
+_OWN_DRIFT_DOUBT, _SHARED_DRIFT_DOUBT = 0.0005, 0.005
+
+Kind = Literal["regression", "improvement", "missing", "new", "unchanged", "undecided", "failing", "skipped"]
+Method = Literal["threshold", "independent", "interleaved"]
+CHANGES: tuple[Kind, ...] = ("regression", "improvement", "missing", "new")
+_VERDICTS: dict[Kind, Verdict] = {"regression": Verdict.FAIL, "improvement": Verdict.PASS, "unchanged": Verdict.PASS}
+_VERDICTS |= dict.fromkeys(("missing", "undecided", "failing"), Verdict.INCONCLUSIVE)
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One metric. Sizes are fractions of the good side's value."""
+
+    subject: Subject
+    kind: Kind
+    good: float | str | None
+    bad: float | str | None
+    processes: tuple[int, int]
+    delta: float | None = None
+    interval: tuple[float, float] | None = None
+    detectable: float | None = None  # the smallest change that would have been reported
+    at_worst: float | None = None  # the largest regression that the data leave open
+
+    @property
+    def metric(self) -> str:
+        return self.subject.metric
+
+
+@dataclass(frozen=True)
+class Comparison:
+    good: Side
+    bad: Side
+    method: Method
+    threshold: float
+    rules_out: float  # a metric is unchanged only if a regression this large is ruled out
+    metrics: list[Compared]
+    not_comparable: list[Difference]
+    environment: list[Difference]
+
+    @property
+    def changes(self) -> list[Compared]:
+        return self.of_kind(*CHANGES)
+
+    @property
+    def verdict(self) -> Verdict:
+        found = [_VERDICTS[each.kind] for each in self.metrics if each.kind in _VERDICTS]
+        return Verdict.worst(found + [Verdict.INCONCLUSIVE] * bool(self.not_comparable))
+
+    def of_kind(self, *kinds: Kind) -> list[Compared]:
+        """Kind by kind, changes of status first and then the largest."""
+        chosen = [each for each in self.metrics if each.kind in kinds]
+        return sorted(chosen, key=lambda each: (kinds.index(each.kind), each.delta is not None, -abs(each.delta or 0)))
+
+
+def compare_sides(good: Side, bad: Side, criteria: Criteria, looks: int = 0) -> Comparison:
+    """`looks` is for sides measured in pairs: how many times in all the growing data may be judged."""
+    method: Method = "interleaved" if looks else "independent" if good.workloads else "threshold"
+    usual = SINGLE_NUMBER_THRESHOLD if method == "threshold" else SMALLEST_EFFECT
+    threshold = usual if criteria.threshold is None else criteria.threshold
+    unlike = {
+        name: differences.in_work(name, definition, bad.definitions[name], criteria.vary)
+        for name, definition in good.definitions.items()
+        if name in bad.definitions
+    }
+    subjects = [subject for subject in criteria.select([good, bad]) if not unlike.get(subject.benchmark)]
+    found: dict[Subject, Compared | None] = {}
+    repeated = {}
+    for subject in subjects:
+        ours, theirs = good.values.get(subject, {}), bad.values.get(subject, {})
+        if not ours or not theirs:
+            found[subject] = _one_sided(subject, ours, theirs, good, bad)
+        elif any(isinstance(value, Status) for value in (*ours.values(), *theirs.values())):
+            found[subject] = _statuses(subject, list(ours.values()), list(theirs.values()))
+        elif min(map(len, pair := _numbers(ours, theirs, paired=bool(looks)))) < 2:
+            found[subject] = _single(subject, ours, theirs, threshold if method == "threshold" else None)
+        else:
+            repeated[subject] = pair
+    rules_out = threshold if method == "threshold" else max(_PASS_RULES_OUT, 2 * threshold)
+    found |= _intervals(repeated, threshold, rules_out, looks)
+    metrics = [compared for subject in subjects if (compared := found[subject])]
+    not_comparable = [difference for each in unlike.values() for difference in each]
+    missing, new = ([each.metric for each in metrics if each.kind == kind] for kind in ("missing", "new"))
+    not_comparable += differences.in_keys(missing, new)
+    environment = differences.in_environment(good, bad)
+    return Comparison(good, bad, method, threshold, rules_out, metrics, not_comparable, environment)
+
+
+def direction(subject: Subject, shift: float) -> Literal["regression", "improvement"]:
+    """Where it is not known which way is better, no change can be trusted to be harmless."""
+    return "improvement" if subject.better == ("higher" if shift > 0 else "lower") else "regression"
+
+
+def transition(before: Standing, after: Standing) -> Kind:
+    """What it means when a status is no longer the same."""
+    unmeasured = (Standing.SKIPPED, Standing.ABSENT)
+    if after in unmeasured:
+        return "missing" if before not in unmeasured else "skipped" if after is Standing.SKIPPED else "undecided"
+    if before in unmeasured and after is not Standing.FAILED:
+        return "new"
+    return "improvement" if before is Standing.FAILED and after is not Standing.FAILED else "regression"
+
+
+def typical(values: list[Value]) -> Value:
+    """The most troubling status, or else the median."""
+    if words := [value for value in values if isinstance(value, Status)]:
+        return max(words, key=lambda status: status.standing)
+    numbers = [value for value in values if not isinstance(value, Status)]
+    return statistics.median_low(numbers) / 2 + statistics.median_high(numbers) / 2  # cannot overflow
+
+
+def _one_sided(
+    subject: Subject, ours: Mapping[int, Value], theirs: Mapping[int, Value], good: Side, bad: Side
+) -> Compared | None:
+    value = typical([*ours.values(), *theirs.values()])
+    counts = len(ours), len(theirs)
+    if subject.name is not None:
+        lacking = (good if theirs else bad).values.get(subject.outcome, {}).values()
+        if lacking and all(statuses.standing(each) is not Standing.PASSED for each in lacking):
+            return None  # the case's own outcome says why
+    if statuses.standing(value) is Standing.SKIPPED:
+        return None
+    if ours:
+        return Compared(subject, "missing", statuses.plain(value), None, counts)
+    kind: Kind = "new" if statuses.standing(value) < Standing.ABSENT else "failing"
+    return Compared(subject, kind, None, statuses.plain(value), counts)
+
+
+def _statuses(subject: Subject, ours: list[Value], theirs: list[Value]) -> Compared:
+    before, after = typical(ours), typical(theirs)
+    was, now = statuses.standing(before), statuses.standing(after)
+    gists = [{each.gist if isinstance(each, Status) else None for each in side} for side in (ours, theirs)]
+    kind: Kind
+    if was is now is Standing.FAILED:
+        # Failing every time, where some processes used to pass, is worse. So is failing in a new way.
+        passes = [sum(statuses.standing(each) is not Standing.FAILED for each in side) for side in (ours, theirs)]
+        collapsed = passes[0] > len(ours) / 2 and not passes[1] and len(theirs) > 4
+        kind = "regression" if collapsed or not gists[0] & gists[1] else "failing"
+    elif was is now is Standing.PASSED:
+        kind = "unchanged"
+    elif was is now is Standing.NEUTRAL:  # a label that varies by itself, such as a time of day, tells nothing
+        steady = len(gists[0]) == 1
+        kind = "skipped" if not steady else "unchanged" if gists[0] == gists[1] else "regression"
+    else:
+        kind = transition(was, now)
+    return Compared(subject, kind, statuses.plain(before), statuses.plain(after), (len(ours), len(theirs)))
+
+
+def _numbers(ours: Mapping[int, Value], theirs: Mapping[int, Value], paired: bool) -> tuple[list[float], list[float]]:
+    good, bad = (
+        [value for repeat, value in own.items() if not isinstance(value, Status) and (repeat in other or not paired)]
+        for own, other in ((ours, theirs), (theirs, ours))
+    )
+    return good, bad
+
+
+def _single(subject: Subject, ours: Mapping[int, Value], theirs: Mapping[int, Value], limit: float | None) -> Compared:
+    """One number says nothing of the noise. A file has no more to give, so there a stated limit decides."""
+    good, bad = (float(statuses.plain(typical(list(each.values())))) for each in (ours, theirs))
+    delta = (bad - good) / abs(good) if abs(good) > 1e-300 * abs(bad) else None if bad else 0.0
+    delta = None if delta is None or abs(delta) > 1e300 else delta
+    kind: Kind = "undecided"
+    if limit is not None:
+        kind = direction(subject, bad - good) if delta is None or abs(delta) > limit else "unchanged"
+    return Compared(subject, kind, good, bad, (len(ours), len(theirs)), delta, detectable=limit)
+
+
+def _intervals(
+    repeated: Mapping[Subject, tuple[list[float], list[float]]], threshold: float, rules_out: float, looks: int
+) -> dict[Subject, Compared]:
+    scales = {subject: Scale.of(good + bad) for subject, (good, bad) in repeated.items()}
+    scaled = {each: (scales[each].apply(good), scales[each].apply(bad)) for each, (good, bad) in repeated.items()}
+    drifts = dict.fromkeys(scaled, 0.0) if looks else _drifts(scaled)  # within a pair, drift cancels
+    found = {}
+    for subject, (good, bad) in scaled.items():
+        scale, level = scales[subject], effect.mean(good).size
+        shift = effect.mean(bad - good) if looks else effect.between(good, bad)
+        # Bonferroni's inequality holds however the metrics, and the looks, depend on one another.
+        margin = shift.margin(FALSE_ALARMS / 2 / len(scaled) / (looks or 1)) + drifts[subject]
+        doubt = shift.margin(_PASS_DOUBT / (looks or 1)) + drifts[subject]
+        worse = {"lower": shift.size, "higher": -shift.size, None: abs(shift.size)}[subject.better]
+        delta, low, high, detectable, at_worst = (
+            scale.relative(size, level)
+            for size in (shift.size, shift.size - margin, shift.size + margin, margin, worse + doubt)
+        )
+        kind: Kind = "unchanged" if at_worst is not None and at_worst < rules_out else "undecided"
+        if abs(shift.size) > margin and (delta is None or abs(delta) >= threshold):
+            kind = direction(subject, shift.size)
+        found[subject] = Compared(
+            subject,
+            kind,
+            scale.value(level),
+            scale.value(level + shift.size),
+            (len(good), len(bad)),
+            delta,
+            None if low is None or high is None else (low, high),
+            None if detectable is None else max(detectable, threshold),
+            at_worst,
+        )
+    return found
+
+
+def _drifts(scaled: Mapping[Subject, tuple[Floats, Floats]]) -> dict[Subject, float]:
+    alike: dict[tuple[str | None, int, int], list[Subject]] = defaultdict(list)
+    for subject, (good, bad) in scaled.items():
+        alike[subject.better, len(good), len(bad)].append(subject)
+    drifts: dict[Subject, float] = {}
+    for group in alike.values():
+        shared = effect.shared_drift([scaled[subject] for subject in group], _SHARED_DRIFT_DOUBT)
+        drifts |= {subject: max(shared, effect.drift(*scaled[subject], _OWN_DRIFT_DOUBT)) for subject in group}
+    return drifts

@@ -1,0 +1,99 @@
+"""How far a metric moved between two sets of processes, and how far that could be chance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Floats = NDArray[np.float64]
+
+MAD_TO_SIGMA = 1.4826
+_FENCE = 3.5  # standard deviations from the median, beyond which a process is a stray
+_STRAYS = 0.2  # more than this share are not strays, but part of the distribution
+_ENOUGH_FOR_A_TREND = 5
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Noise is proportional, so positive values are taken as logarithms. Others are only divided by their size."""
+
+    size: float | None  # None for logarithms
+
+    @classmethod
+    def of(cls, values: Sequence[float] | Floats) -> Scale:
+        return cls(None if min(values) > 0 else float(max(map(abs, values))) or 1.0)
+
+    def apply(self, values: Sequence[float] | Floats) -> Floats:
+        array = np.asarray(values, dtype=np.float64)
+        return np.log(array) if self.size is None else array / self.size
+
+    def value(self, level: float) -> float:
+        return math.exp(min(level, 709.0)) if self.size is None else min(max(level, -1.0), 1.0) * self.size
+
+    def relative(self, shift: float, level: float) -> float | None:
+        """A shift from `level` as a fraction of it. From zero there is no such thing."""
+        if self.size is None:
+            return math.expm1(min(shift, 700.0))
+        return shift / abs(level) if abs(level) > 1e-12 else None if shift else 0.0
+
+
+@dataclass(frozen=True)
+class Shift:
+    """An estimate with Student's t distribution."""
+
+    size: float
+    error: float
+    freedom: float
+
+    def margin(self, tail: float) -> float:
+        """The estimate errs by more than this, in one given direction, with the chance `tail`."""
+        return -float(stdtrit(self.freedom, tail)) * self.error
+
+
+def mean(values: Floats) -> Shift:
+    """Strays are pulled in, as by Huber's estimator, so that one hiccup neither makes a change nor hides one."""
+    count = len(values)
+    middle = np.median(values)
+    fence = _FENCE * MAD_TO_SIGMA * np.median(np.abs(values - middle))
+    strays = int(np.count_nonzero(np.abs(values - middle) > fence))
+    if fence and 0 < strays <= _STRAYS * count and count - strays > 4:
+        values, kept = np.clip(values, middle - fence, middle + fence), count - strays
+    else:
+        kept = count
+    return Shift(float(values.mean()), float(values.std(ddof=1)) * math.sqrt(count) / kept, kept - 1)
+
+
+def between(good: Floats, bad: Floats) -> Shift:
+    """Welch's difference of two independent means."""
+    first, second = mean(good), mean(bad)
+    variance = first.error**2 + second.error**2
+    if variance == 0:
+        return Shift(second.size - first.size, 0.0, first.freedom + second.freedom)
+    freedom = 1 / sum((each.error**2 / variance) ** 2 / each.freedom for each in (first, second))
+    return Shift(second.size - first.size, math.sqrt(variance), freedom)
+
+
+def drift(good: Floats, bad: Floats, tail: float) -> float:
+    """How far the values crept in the course of one run, or 0 if chance explains it.
+
+    Of two runs made one after the other, the second starts where the first had crept to.
+    """
+    if min(len(good), len(bad)) < _ENOUGH_FOR_A_TREND:
+        return 0.0
+    time = np.concatenate([(np.arange(len(each)) + 0.5) / len(each) - 0.5 for each in (good, bad)])
+    values = np.concatenate([each - each.mean() for each in (good, bad)])
+    slope = float(time @ values / (time @ time))
+    freedom = len(values) - 3
+    error = math.sqrt(((values - slope * time) ** 2).sum() / freedom / (time @ time))
+    return abs(slope) if abs(slope) > Shift(slope, error, freedom).margin(tail) else 0.0
+
+
+def shared_drift(metrics: Sequence[tuple[Floats, Floats]], tail: float) -> float:
+    """A creep that is too small to see in any one metric, but which they all share."""
+    good, bad = (np.array([pair[side] - pair[side].mean() for pair in metrics]) for side in (0, 1))
+    return drift(np.median(good, axis=0), np.median(bad, axis=0), tail)

@@ -1,0 +1,169 @@
+"""Finds the steps and slopes in one metric's series.
+
+Spikes are set aside, and what is left is cut into level or sloping segments by optimal partitioning: the cut
+with the least squared error, after a price for each further segment.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from benchhound.judge.changes.effect import MAD_TO_SIGMA, Floats
+
+LASTING = 3  # a level that holds for fewer runs is a spike
+_SHORTEST_SLOPE = 8
+_SPIKE = 3.5  # standard deviations from the running median
+_MOST_SPIKES = 0.2
+_LEAST_NOISE = 1e-3
+_SLOPE_PRICE = 0.6  # of a segment's
+_PLAUSIBLE = 2 * math.log(10)  # a step may be anywhere that is a tenth as likely as its best place
+
+
+@dataclass(frozen=True)
+class Move:
+    """Positions are indices into the series, and levels are on its scale."""
+
+    shape: Literal["step", "drift"]
+    before: int
+    after: int
+    earliest: int  # `before` at the earliest
+    latest: int  # `after` at the latest
+    old: float
+    new: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    moves: list[Move]
+    levels: Floats  # NaN for a spike
+    noise: float
+
+
+@dataclass(frozen=True)
+class _Segment:
+    start: int
+    stop: int
+    sloping: bool
+
+
+def fit(values: Floats, chance: float) -> Fit:
+    """`chance` is that of finding a move in a series that has none. It needs 2 * LASTING values."""
+    spikes, noise = _spikes(values)
+    kept = np.flatnonzero(~spikes)
+    series = values[kept]
+    level_costs, slope_costs = _costs(series - np.median(series))
+    places = max(1, len(series) - 2 * LASTING + 1)
+    segments: list[_Segment] = []
+    for _ in range(4):  # the noise decides the segments, and the segments show the noise
+        freedom = max(2, len(series) - max(2, len(segments) + sum(each.sloping for each in segments)))
+        critical = -float(stdtrit(freedom, chance / 2 / places))
+        previous, segments = segments, _partition(level_costs, slope_costs, (critical * noise) ** 2)
+        fitted = np.concatenate([_line(series, each) for each in segments])
+        if segments == previous:
+            break
+        noise = _long_run_noise(series - fitted, len(segments) + sum(each.sloping for each in segments))
+    moves = [_drift(each, fitted, kept) for each in segments if _slopes(each, fitted, critical * noise)]
+    for left, right in pairwise(segments):
+        error = noise * math.sqrt(sum((4 if each.sloping else 1) / (each.stop - each.start) for each in (left, right)))
+        if abs(fitted[right.start] - fitted[right.start - 1]) > critical * error:
+            moves.append(_step(left, right, series, fitted, kept, noise))
+    levels = np.full(len(values), np.nan)
+    levels[kept] = fitted
+    return Fit(sorted(moves, key=lambda move: move.after), levels, noise)
+
+
+def _spikes(values: Floats) -> tuple[NDArray[np.bool_], float]:
+    """A running median keeps the edge of a step, and ignores whatever lasts less than half its window."""
+    jumps = np.abs(np.diff(values)) / math.sqrt(2)
+    noise = max(_LEAST_NOISE, MAD_TO_SIGMA * float(np.median(jumps)))
+    for _ in range(2):  # the median of a few jumps is rough, and their mean square is swayed by the large ones
+        noise = max(_LEAST_NOISE, math.sqrt(np.mean(jumps[jumps < _SPIKE * noise] ** 2)))
+    middle = np.pad(np.median(sliding_window_view(values, 2 * LASTING - 1), axis=1), LASTING - 1, mode="edge")
+    spikes = np.abs(values - middle) > _SPIKE * noise
+    for end, inward in ((0, 1), (-1, -1)):  # the window cannot centre on the ends, where a steep slope would stray
+        steps = np.diff(values[end::inward][: 2 * LASTING])
+        if np.ptp(steps) < abs(np.median(steps)):
+            spikes[end::inward][: LASTING - 1] = False
+    if spikes.sum() > max(LASTING - 1, _MOST_SPIKES * len(values)):  # it flips between levels, and that is its noise
+        return np.zeros(len(values), dtype=np.bool_), max(_LEAST_NOISE, math.sqrt(np.mean(jumps**2)))
+    return spikes, noise
+
+
+def _costs(series: Floats) -> tuple[Floats, Floats]:
+    """The squared error of a level, and of a line, through `series[start:stop]`, indexed [stop, start]."""
+    edges = np.arange(len(series) + 1.0)
+
+    def sums(terms: Floats) -> Floats:
+        running = np.concatenate([[0.0], np.cumsum(terms)])
+        return np.asarray(np.subtract.outer(running, running))
+
+    length = np.subtract.outer(edges, edges)
+    count = np.maximum(length, 2)
+    total = sums(series)
+    level = sums(series**2) - total**2 / count
+    moment = sums(series * edges[:-1]) - total * (np.add.outer(edges, edges) - 1) / 2
+    line = level - moment**2 / (count * (count**2 - 1) / 12)
+    return np.where(length < LASTING, np.inf, level), np.where(length < _SHORTEST_SLOPE, np.inf, line)
+
+
+def _partition(level_costs: Floats, slope_costs: Floats, price: float) -> list[_Segment]:
+    costs = np.minimum(level_costs, slope_costs + _SLOPE_PRICE * price) + price
+    best, starts = np.zeros(len(costs)), [0]
+    for stop in range(1, len(costs)):
+        totals = best[:stop] + costs[stop, :stop]
+        starts.append(int(totals.argmin()))
+        best[stop] = totals[starts[-1]]
+    segments, stop = [], len(costs) - 1
+    while stop:
+        start = starts[stop]
+        sloping = slope_costs[stop, start] + _SLOPE_PRICE * price < level_costs[stop, start]
+        segments.append(_Segment(start, stop, bool(sloping)))
+        stop = start
+    return segments[::-1]
+
+
+def _line(series: Floats, segment: _Segment) -> Floats:
+    own = series[segment.start : segment.stop]
+    time = np.arange(len(own)) - (len(own) - 1) / 2
+    slope = float(time @ own / (time @ time)) if segment.sloping else 0.0
+    return float(own.mean()) + slope * time
+
+
+def _long_run_noise(residuals: Floats, fitted: int) -> float:
+    """Larger where one run resembles the last, since a mean of such runs wanders further."""
+    squares = float(residuals @ residuals)
+    likeness = min(0.9, max(0.0, float(residuals[1:] @ residuals[:-1]) / squares)) if squares else 0.0
+    variance = squares / max(1, len(residuals) - fitted) * (1 + likeness) / (1 - likeness)
+    return max(_LEAST_NOISE, math.sqrt(variance))
+
+
+def _slopes(segment: _Segment, fitted: Floats, bar: float) -> bool:
+    own = fitted[segment.start : segment.stop]
+    return segment.sloping and float(((own - own.mean()) ** 2).sum()) > bar**2
+
+
+def _drift(segment: _Segment, fitted: Floats, kept: NDArray[np.intp]) -> Move:
+    first, last = int(kept[segment.start]), int(kept[segment.stop - 1])
+    return Move("drift", first, last, first, last, float(fitted[segment.start]), float(fitted[segment.stop - 1]))
+
+
+def _step(
+    left: _Segment, right: _Segment, series: Floats, fitted: Floats, kept: NDArray[np.intp], noise: float
+) -> Move:
+    old, new = float(fitted[right.start - 1]), float(fitted[right.start])
+    span = slice(left.start, right.stop)
+    # The squared error with the step put after each run in turn, up to a constant.
+    shift = np.where(np.arange(left.start, right.stop) < right.start, 0.0, new - old)
+    level_with_old = series[span] - fitted[span] + shift
+    errors = np.cumsum(level_with_old**2 - (level_with_old - (new - old)) ** 2)[:-1]
+    plausible = left.start + np.flatnonzero(errors <= errors[right.start - 1 - left.start] + _PLAUSIBLE * noise**2)
+    before, after, earliest, latest = kept[[right.start - 1, right.start, plausible[0], plausible[-1] + 1]].tolist()
+    return Move("step", before, after, earliest, latest, old, new)

@@ -1,0 +1,181 @@
+"""Runs and TorchBench metrics files in one form: for each metric, one value from each process."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchhound.judge import metric_names
+from benchhound.judge.changes import statuses
+from benchhound.judge.changes.statuses import Standing, Status, Value
+from benchhound.judge.verdict import judge
+from benchhound.record import Better, Outcome, Plan, Record, Workload
+from benchhound.store.torchbench_metrics import MetricsFile, parse_key
+
+# Facts that say what work was done, where a parameter may have left it open.
+_EFFECTIVE = ("engine", "batch_size", "precision", "input_shapes")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is compared. With a benchmark and no name, it is the outcome of the whole case."""
+
+    metric: str
+    benchmark: str | None = None  # None in a TorchBench file
+    name: str | None = None
+    node: str | None = None  # this and the device are set only where there are several to tell apart
+    device: str | None = None
+    unit: str = field(default="", compare=False)
+    better: Better | None = field(default=None, compare=False)
+    on_request: bool = field(default=False, compare=False)  # judged only when --metric names it
+
+    @property
+    def is_outcome(self) -> bool:
+        return self.benchmark is not None and self.name is None
+
+    @property
+    def outcome(self) -> Subject:
+        """That of the case which reports this metric."""
+        place = self.metric.removeprefix(f"{self.benchmark}/{self.name}")
+        return Subject(f"{self.benchmark}{place}", self.benchmark, None, self.node, self.device)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What work a benchmark did."""
+
+    asked: dict[str, Any]
+    effective: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    values: dict[Subject, dict[int, Value]]  # by process, numbered in the order they ran
+    environment: dict[str, str] = field(default_factory=dict)
+    definitions: dict[str | None, Definition] = field(default_factory=dict)  # by benchmark
+    workloads: list[Workload] = field(default_factory=list)  # none for a TorchBench file
+    commit: str | None = None  # torch's, as is the version
+    version: str | None = None
+    python: str | None = None
+
+
+def of_file(name: str, file: MetricsFile) -> Side:
+    values: dict[Subject, dict[int, Value]] = {}
+    for text, value in file.metrics.items():
+        key = parse_key(text)
+        metric, device = (key.metric, key.device) if key else (None, None)
+        unit, better = metric_names.describe(text)
+        subject = Subject(text, unit=unit, better=better)
+        if isinstance(value, str):
+            values[subject] = {0: statuses.of_torchbench(value, metric, device)}
+        elif not math.isfinite(value) or (metric == "latencies" and value <= 0):
+            values[subject] = {0: Status(Standing.FAILED, f"{value:g}")}
+        else:
+            values[subject] = {0: value}
+    environ = file.environ
+    commit, version = environ.get("pytorch_git_version"), environ.get("pytorch_version")
+    return Side(name, values, environ, {None: Definition({"name": file.name})}, [], commit or None, version or None)
+
+
+def of_runs(runs: Sequence[tuple[str, str, Plan, Iterable[Record]]]) -> list[Side]:
+    """From each run's name, interpreter, plan and records. They are read together so that their devices match up."""
+    records = [[each for node in judge(plan, own).nodes for each in node.records] for _, _, plan, own in runs]
+    labels = _labels(records)
+    sides = []
+    for (name, python, plan, _), own in zip(runs, records, strict=True):
+        environment = _environment(plan, own)
+        definitions: dict[str | None, Definition] = {each.benchmark: _definition(each, own) for each in plan.workloads}
+        commit, version = environment.get("torch_git_version"), environment.get("torch")
+        values = _values(plan, own, labels)
+        sides.append(Side(name, values, environment, definitions, plan.workloads, commit, version, python))
+    return sides
+
+
+def _labels(runs: list[list[Record]]) -> dict[tuple[str, str, str], str]:
+    """For each (benchmark, node, device) that is followed on its own, the end of its metrics' names.
+
+    That is where a benchmark ran in several places that the runs share. Other places are pooled.
+    """
+    seen: Counter[tuple[str, str, str]] = Counter()
+    several: set[str] = set()
+    ranks: dict[tuple[str, str, str], str] = {}
+    for records in runs:
+        places = {(each.benchmark, each.node, each.device.id): each.device for each in records}
+        seen.update(list(places))
+        several |= {name for name, count in Counter(place[0] for place in places).items() if count > 1}
+        ranks |= {place: str(device.index) if device.is_gpu else "cpu" for place, device in places.items()}
+    shared = {place[0] for place, count in seen.items() if count > len(runs) / 2}
+    followed = [place for place in seen if place[0] in several & shared]
+    many_nodes = len({node for _, node, _ in followed}) > 1
+    return {place: f":{ranks[place]}" + (f"@{place[1]}" if many_nodes else "") for place in followed}
+
+
+def _values(
+    plan: Plan, records: list[Record], labels: Mapping[tuple[str, str, str], str]
+) -> dict[Subject, dict[int, Value]]:
+    entries = {workload.benchmark: workload.entry for workload in plan.workloads}
+    found: dict[Subject, dict[int, list[Value]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        benchmark, entry = record.benchmark, entries.get(record.benchmark, "")
+        label = labels.get((benchmark, record.node, record.device.id), "")
+        node, device = (record.node, record.device.id) if label else (None, None)
+        found[Subject(benchmark + label, benchmark, None, node, device)][record.repeat].append(
+            statuses.of_record(record)
+        )
+        for name, each in record.metrics.items():
+            value = statuses.of_text(each.value) if isinstance(each.value, str) else float(each.value)
+            if record.outcome is not Outcome.OK and statuses.standing(value) is not Standing.FAILED:
+                continue
+            if entry:  # a built-in number with no direction, such as a temperature, only describes the case
+                better = each.better
+                on_request = entry.startswith("benchhound.") and not better and not isinstance(value, Status)
+            else:
+                better, on_request = each.better or metric_names.describe(name)[1], name == "wall_time"
+            subject = Subject(
+                f"{benchmark}/{name}{label}", benchmark, name, node, device, each.unit, better, on_request
+            )
+            found[subject][record.repeat].append(value)
+    return {subject: {repeat: _pool(own[repeat]) for repeat in sorted(own)} for subject, own in found.items()}
+
+
+def _pool(values: list[Value]) -> Value:
+    """Devices that ran together share their machine's mood, so they count as one process."""
+    if words := [value for value in values if isinstance(value, Status)]:
+        return max(words, key=lambda status: (status.standing, status.text))
+    return statistics.median(value for value in values if not isinstance(value, Status))
+
+
+def _definition(workload: Workload, records: list[Record]) -> Definition:
+    passed = [each for each in records if each.benchmark == workload.benchmark and each.outcome is Outcome.OK]
+    effective = {name: each.facts[name] for each in passed for name in _EFFECTIVE if name in each.facts}
+    effective |= {f"unit of {name}": measured.unit for each in passed for name, measured in each.metrics.items()}
+    if passed:
+        effective["device"] = _joined("gpu" if each.device.is_gpu else "cpu" for each in passed)
+    return Definition({"version": workload.version, **workload.params}, effective)
+
+
+def _environment(plan: Plan, records: list[Record]) -> dict[str, str]:
+    found: dict[str, set[str]] = defaultdict(set)
+    for inventory in plan.nodes.values():
+        models = Counter(gpu.name for gpu in inventory.gpus)
+        hardware = {"cpu": inventory.cpu.name, "gpus": _joined(f"{count} x {name}" for name, count in models.items())}
+        for name, value in (inventory.packages | inventory.variables | inventory.system | hardware).items():
+            found[name].add(value)
+    for workload in plan.workloads:
+        if workload.entry.startswith("benchhound_user_"):
+            found[f"source of {workload.benchmark}"].add(workload.entry.partition(":")[0].rpartition("_")[2])
+    # What a process really loaded outranks what was installed.
+    loaded: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        for name, version in record.software.items():
+            loaded[name].add(version)
+    return {name: text for name, values in (found | loaded).items() if (text := _joined(values))}
+
+
+def _joined(texts: Iterable[str]) -> str:
+    return ", ".join(sorted(set(filter(None, texts))))

@@ -1,0 +1,56 @@
+"""Compare two stored results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchhound.errors import InputError
+from benchhound.judge.changes import sides, stopping
+from benchhound.judge.changes.comparison import Comparison, compare_sides
+from benchhound.judge.changes.criteria import Criteria
+from benchhound.store import torchbench_metrics
+from benchhound.store.run_directory import MANIFEST, RECORDS, REPORT, SUMMARY, RunDirectory
+
+INTERLEAVED = "compare"  # the command in the manifests of two runs that were measured in pairs
+
+
+def compare(
+    a: str | Path,
+    b: str | Path,
+    *,
+    metrics: Sequence[str] = (),
+    higher_is_better: Sequence[str] = (),
+    lower_is_better: Sequence[str] = (),
+    vary: Sequence[str] = (),
+    threshold: float | None = None,
+) -> Comparison:
+    """How `b` differs from `a`. They are two run directories or two TorchBench metrics files."""
+    return compare_paths(Path(a), Path(b), Criteria(metrics, higher_is_better, lower_is_better, vary, threshold))
+
+
+def compare_paths(a: Path, b: Path, criteria: Criteria) -> Comparison:
+    a, b = (path.parent if path.name in (MANIFEST, RECORDS, REPORT, SUMMARY) else path for path in (a, b))
+    for path in (a, b):
+        if not path.exists():
+            raise InputError(
+                f"{path} does not exist. Give two run directories or two TorchBench metrics files, "
+                "or a workload with --good-python and --bad-python."
+            )
+    if a.is_dir() != b.is_dir():
+        raise InputError(f"Of {a} and {b}, only one is a directory. Give two runs, or two TorchBench metrics files.")
+    if a.is_dir():
+        result = compare_runs(RunDirectory(a), RunDirectory(b), criteria)
+    else:
+        good, bad = (sides.of_file(str(path), torchbench_metrics.read(path)) for path in (a, b))
+        result = compare_sides(good, bad, criteria)
+    criteria.require_known([result.good, result.bad])
+    return result
+
+
+def compare_runs(good: RunDirectory, bad: RunDirectory, criteria: Criteria) -> Comparison:
+    ours, theirs = good.manifest, bad.manifest
+    paired = ours.command == theirs.command == INTERLEAVED and ours.created == theirs.created
+    looks = len(stopping.looks(good.plan.workloads[0].repeat)) if paired else 0
+    both = sides.of_runs([(str(run.path), run.manifest.python, run.plan, run.records) for run in (good, bad)])
+    return compare_sides(both[0], both[1], criteria, looks)
