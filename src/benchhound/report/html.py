@@ -2,27 +2,49 @@
 
 from __future__ import annotations
 
-import time
+from functools import cache
 from typing import Any
 
 import jinja2
 
-from benchhound.judge.verdict import RunVerdict, verdict_of
+from benchhound.judge.verdict import RunVerdict
 from benchhound.report import words
+from benchhound.report.page import results, timeline
+from benchhound.report.subject import URGENCY, Subject
 from benchhound.store.run_directory import Manifest
+
+_NODES_IN_FULL = 16
 
 
 def render(template: str, **values: Any) -> str:
-    environment = jinja2.Environment(
+    return words.plain(_environment().get_template(template).render(words=words, **values))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("benchhound.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        # Before escaping: dropped afterwards, a cut-off control code could take a quote or a bracket with it.
+        finalize=lambda value: words.plain(value) if type(value) is str else value,
     )
-    return words.plain(environment.get_template(template).render(words=words, **values))
+
+
+def report(subject: Subject, logs: str = ".") -> str:
+    """`logs` leads from the page's folder to the run directory."""
+    fleet = None
+    measured = [node for node in subject.nodes if node.records]
+    if subject.diagnosis and (len(subject.nodes) > 1 or not measured):
+        from benchhound.report.page.fleet import FleetView  # NumPy, which a small run's page does without
+
+        fleet = FleetView(subject.diagnosis)
+    shown = sorted(measured, key=lambda node: URGENCY[node.verdict])[:_NODES_IN_FULL]
+    nodes = [(node, results.sections(node), timeline.of(node)) for node in shown]
+    return render("run.html", subject=subject, fleet=fleet, nodes=nodes, logs=logs)
 
 
 def run_report(manifest: Manifest, verdict: RunVerdict) -> str:
-    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(manifest.created))
-    return render("run.html", manifest=manifest, run=verdict, when=when, verdict_of=verdict_of)
+    return report(Subject(verdict.verdict, verdict.nodes, manifest=manifest))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from benchhound.report import words
@@ -19,12 +20,15 @@ _VERDICT_FILLS = {"fail": "#ffc7ce", "inconclusive": "#ffeb9c", "pass": "#c6efce
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+    return "".join(csv_lines(header, rows))
+
+
+def csv_lines(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[str]:
     """CSV has no types, so text that a spreadsheet would calculate gets a leading apostrophe."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
-    writer.writerow(map(_inert, header))
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    return buffer.getvalue()
+    for row in itertools.chain([header], rows):
+        line = io.StringIO()
+        csv.writer(line, lineterminator="\n").writerow(_inert(cell) if isinstance(cell, str) else cell for cell in row)
+        yield line.getvalue()
 
 
 def to_excel(sheets: Mapping[str, Table]) -> bytes:

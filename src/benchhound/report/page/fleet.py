@@ -1,0 +1,198 @@
+"""A fleet's heat maps, distributions and pair matrices, at a size that does not grow with its number of values."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from benchhound.judge.diagnosis import Diagnosis
+from benchhound.judge.verdict import NodeVerdict, Verdict
+from benchhound.report import words
+from benchhound.report.page import marks, pairs
+from benchhound.report.page.marks import Cell, Histogram
+from benchhound.report.subject import URGENCY
+
+NAMED_NODES = 64
+_DISTRIBUTIONS, _BINS = 24, 60
+_NODE_MATRICES, _MEDIAN_MATRICES = 8, 24
+# Of a cell: the five shades, then the rest. The colours are those of report.css, and suit light and dark pages.
+_STYLES = ("s0", "s1", "s2", "s3", "s4", "", "inconclusive", "fail")
+_BLANK, _UNSURE, _FAILED = 5, 6, 7
+_PALETTE = bytes.fromhex("8088981c 4682d730 4682d758 4682d788 4682d7c0 00000000 f0b030ff d92d35ff")
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One benchmark on every node, a pixel each."""
+
+    title: str
+    troubled: int
+    png: str
+
+
+@dataclass(frozen=True)
+class Distribution:
+    metric: str
+    unit: str
+    better: str
+    histogram: Histogram
+    worst: list[str]
+
+
+class FleetView:
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self._diagnosis, self._table = diagnosis, diagnosis.table
+        self._shortfall = diagnosis.shortfall()
+        self._columns: dict[str, list[int]] = defaultdict(list)
+        self._metrics: dict[str, list[int]] = defaultdict(list)
+        for index, column in enumerate(self._table.columns):
+            self._columns[column.benchmark].append(index)
+            if diagnosis.better[index]:
+                self._metrics[column.name].append(index)
+        self.benchmarks = list(self._columns)
+        shape = (len(diagnosis.nodes), len(self.benchmarks))
+        self._slower, self._styles = np.full(shape, np.nan), np.full(shape, _BLANK, np.uint8)
+        for place, columns in enumerate(self._columns.values()):
+            self._summarise(place, columns)
+        for row, node in enumerate(diagnosis.nodes):
+            self._mark(row, node)
+        # As people count, so that gpu9 is beside gpu10 and a bad rack is one streak.
+        self._by_name = sorted(range(shape[0]), key=lambda row: _natural(self._table.nodes[row]))
+        self.tile_width = math.ceil(math.sqrt(shape[0]))
+
+    def rows(self) -> list[tuple[NodeVerdict, list[Cell]]]:
+        """The nodes that most need a look."""
+        nodes = self._diagnosis.nodes
+        worst = np.fmax.reduce(self._slower, axis=1, initial=0) * (len(nodes) > NAMED_NODES)
+        order = sorted(self._by_name, key=lambda row: (URGENCY[nodes[row].verdict], -worst[row]))[:NAMED_NODES]
+        return [(nodes[row], [self._cell(row, place) for place in range(len(self.benchmarks))]) for row in order]
+
+    def tiles(self) -> list[Tile]:
+        if len(self._by_name) <= NAMED_NODES:
+            return []
+        styles = {Verdict.PASS: 0, Verdict.INCONCLUSIVE: _UNSURE, Verdict.FAIL: _FAILED}
+        verdicts = np.array([styles[node.verdict] for node in self._diagnosis.nodes], np.uint8)
+        tiles = [self._tile(name, self._styles[:, place]) for place, name in enumerate(self.benchmarks)]
+        return [self._tile("Verdict", verdicts), *sorted(tiles, key=lambda tile: -tile.troubled)]
+
+    def distributions(self) -> list[Distribution]:
+        """Of each benchmark, the two metrics with most findings, or else its highest rate."""
+        diagnosis = self._diagnosis
+        flags = diagnosis.flagged.sum(axis=0)
+        level = np.fmax.reduce(diagnosis.expected, axis=0, initial=0)
+        found = {name: int(flags[columns].sum()) for name, columns in self._metrics.items()}
+
+        def interest(name: str) -> tuple[int, bool, float]:
+            first = self._metrics[name][0]
+            return -found[name], diagnosis.better[first] != "higher", -level[first]
+
+        taken: Counter[str] = Counter()
+        drawn: list[Distribution] = []
+        for name in sorted(self._metrics, key=interest):
+            benchmark = name.partition("/")[0]
+            room = taken[benchmark] < (2 if found[name] else 1) and len(drawn) < _DISTRIBUTIONS
+            if room and (distribution := self._distribution(name)):
+                taken[benchmark] += 1
+                drawn.append(distribution)
+        return drawn
+
+    def matrices(self) -> list[pairs.Matrix]:
+        """Those of the nodes with a finding in one, then the fleet's medians."""
+        diagnosis, values = self._diagnosis, self._table.values
+        index = {column.key: place for place, column in enumerate(self._table.columns)}
+        own: list[pairs.Matrix] = []
+        medians: list[pairs.Matrix] = []
+        for family in pairs.families(index):
+            keys = list(family.members.values())
+            columns = [index[key] for key in keys]
+            unit, better = diagnosis.units[columns[0]], diagnosis.better[columns[0]]
+            for row in np.flatnonzero(diagnosis.flagged[:, columns].any(axis=1))[: _NODE_MATRICES - len(own)]:
+                node = diagnosis.nodes[row]
+                style = "fail" if node.verdict is Verdict.FAIL else "inconclusive"
+                blamed = {key: style for key in keys if diagnosis.flagged[row, index[key]]}
+                known = _known(keys, values[row, columns])
+                own.append(pairs.matrix(family, f"{node.node}: {family.name}", known, blamed, unit, better))
+            if len(medians) < _MEDIAN_MATRICES:
+                known = _known(keys, _medians(values[:, columns].T))
+                medians.append(pairs.matrix(family, family.name, known, {}, unit, better))
+        return own + medians
+
+    def _summarise(self, place: int, columns: list[int]) -> None:
+        """The median over metrics quietens noise; the worst over ranks keeps one slow device in view."""
+        ranks: dict[int | None, list[int]] = defaultdict(list)
+        for index in columns:
+            ranks[self._table.columns[index].rank].append(index)
+        typical = np.fmax.reduce([_medians(self._shortfall[:, own]) for own in ranks.values()])
+        flagged = self._diagnosis.flagged[:, columns]
+        troubled = flagged.any(axis=1)
+        worst = np.fmax.reduce(np.where(flagged, self._shortfall[:, columns], np.nan), axis=1)
+        self._slower[:, place] = np.where(troubled, worst, typical)
+        shades = np.where(np.isnan(typical), _BLANK, np.digitize(typical, marks.SHADES))
+        self._styles[:, place] = np.where(troubled, _FAILED, shades)
+
+    def _mark(self, row: int, node: NodeVerdict) -> None:
+        """Gives each troubled cell the verdict of its findings, some of which are about no value."""
+        styles = self._styles[row]
+        if node.verdict is not Verdict.FAIL:
+            styles[styles == _FAILED] = _UNSURE
+        for finding in node.findings:
+            for name in finding.benchmarks or [finding.metric.partition("/")[0]]:
+                places = [at for at, each in enumerate(self.benchmarks) if name in (each, each.partition(":")[0])]
+                if finding.verdict is not Verdict.PASS and not (styles[places] >= _UNSURE).any():
+                    styles[places] = _FAILED if finding.verdict is Verdict.FAIL else _UNSURE
+                    self._slower[row, places] = np.nan
+
+    def _cell(self, row: int, place: int) -> Cell:
+        style, slower = self._styles[row, place], self._slower[row, place]
+        change = "" if np.isnan(slower) else f"{-round(100 * slower):+d}%"
+        if style >= _UNSURE and not slower >= 0.005:
+            return Cell("✕" if style == _FAILED else "?", _STYLES[style])
+        return Cell(change if style else "", _STYLES[style], change)
+
+    def _tile(self, title: str, styles: NDArray[np.uint8]) -> Tile:
+        pixels = styles[self._by_name].tobytes() + bytes([_BLANK]) * (-len(styles) % self.tile_width)
+        image = Image.frombytes("P", (self.tile_width, len(pixels) // self.tile_width), pixels)
+        image.putpalette(_PALETTE, "RGBA")
+        buffer = io.BytesIO()
+        image.save(buffer, "PNG")
+        return Tile(title, int((styles >= _UNSURE).sum()), base64.b64encode(buffer.getvalue()).decode())
+
+    def _distribution(self, name: str) -> Distribution | None:
+        columns = self._metrics[name]
+        values = self._table.values[:, columns]
+        known = ~np.isnan(values)
+        if known.sum() < 2:
+            return None
+        flagged = self._diagnosis.flagged[:, columns] & known
+        unit, better = self._diagnosis.units[columns[0]], self._diagnosis.better[columns[0]]
+        worst = []
+        for row, at in np.argwhere(flagged)[np.argsort(values[flagged] * (1 if better == "higher" else -1))[:3]]:
+            rank = self._table.columns[columns[at]].rank
+            where = self._table.nodes[row] + ("" if rank is None else f" rank {rank}")
+            worst.append(f"{where}: {words.number(values[row, at])}")
+        histogram = marks.histogram(np.sort(values[known]).tolist(), np.sort(values[flagged]).tolist(), _BINS)
+        return Distribution(name, unit, str(better), histogram, worst)
+
+
+def _medians(rows: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Of each row, without its NaNs. Several times faster than `nanmedian`, and silent about an empty row."""
+    ordered, known = np.sort(rows, axis=1), (~np.isnan(rows)).sum(axis=1)
+    each = np.arange(len(rows))
+    middle: NDArray[np.floating] = ordered[each, (known - 1) // 2] / 2 + ordered[each, known // 2] / 2
+    return middle
+
+
+def _known(keys: list[str], values: NDArray[np.floating]) -> dict[str, float]:
+    return {key: value for key, value in zip(keys, values.tolist(), strict=True) if not math.isnan(value)}
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

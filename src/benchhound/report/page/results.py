@@ -1,0 +1,133 @@
+"""One node's records as tables: a row for each metric and a column for each device."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from benchhound.judge import expected
+from benchhound.judge.verdict import Finding, NodeVerdict, Verdict, verdict_of
+from benchhound.record import DeviceInfo, Measurement, Record
+from benchhound.report import words
+from benchhound.report.page import marks, pairs
+from benchhound.report.page.marks import Cell, Histogram
+from benchhound.report.subject import URGENCY
+from benchhound.store import summary
+
+_BINS = 30
+
+
+@dataclass(frozen=True)
+class Row:
+    metric: str
+    unit: str
+    cells: list[Cell]
+    samples: Histogram | None
+    share_of_peak: float | None  # of the slowest device
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    verdict: Verdict
+    devices: list[str]
+    outcomes: list[Cell]
+    rows: list[Row]
+    matrices: list[pairs.Matrix]
+    processes: int  # for each device
+    settings: dict[str, Any]
+    log: str
+
+
+def sections(node: NodeVerdict) -> list[Section]:
+    return [_section(name, records, node.findings) for (_, name), records in summary.named(node.records).items()]
+
+
+def _section(name: str, records: list[Record], findings: list[Finding]) -> Section:
+    devices: dict[DeviceInfo, list[Record]] = defaultdict(list)
+    for record in records:
+        devices[record.device].append(record)
+    blamed = {device: _blamed(name, own, findings) for device, own in devices.items()}
+    # By metric, then by device: what each process measured.
+    measured: dict[str, dict[DeviceInfo, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        for metric, each in record.metrics.items():
+            measured[metric][record.device].append(each)
+    matrices = []
+    for family in pairs.families(measured):
+        members = {metric: measured[metric] for metric in family.members.values()}
+        if any(isinstance(_middle(each), str) for own in members.values() for each in own.values()):
+            continue
+        for device in devices:
+            if own := {metric: by_device[device] for metric, by_device in members.items() if device in by_device}:
+                values = {metric: float(_middle(each)) for metric, each in own.items()}
+                title = family.name + (f" on {device.label}" if len(devices) > 1 else "")
+                first = next(iter(own.values()))[0]
+                matrices.append(pairs.matrix(family, title, values, blamed[device], first.unit, first.better))
+        for metric in members:
+            del measured[metric]
+    worst = [min(own, key=lambda record: URGENCY[verdict_of(record)]) for own in devices.values()]
+    verdicts = [*map(verdict_of, records), *(Verdict(each) for own in blamed.values() for each in own.values())]
+    return Section(
+        name,
+        Verdict.worst(verdicts),
+        [words.plural(len(each.group), "device") if len(each.group) > 1 else each.device.label for each in worst],
+        [Cell(each.outcome.value, verdict_of(each).value, each.message or each.device.id) for each in worst],
+        [_row(metric, by_device, devices, blamed) for metric, by_device in measured.items()],
+        matrices,
+        max(map(len, devices.values())),
+        {key: value for key, value in (records[0].params | records[0].facts).items() if value is not None},
+        min(worst, key=lambda record: URGENCY[verdict_of(record)]).log,
+    )
+
+
+def _blamed(name: str, records: list[Record], findings: list[Finding]) -> dict[str, str]:
+    """The metrics of one device that a finding names, with its verdict."""
+    blamed = {}
+    first = records[0]
+    for finding in reversed(findings):  # the most urgent last
+        benchmark, _, metric = finding.metric.partition("/")
+        here = not finding.device or finding.device.id in [each.id for each in first.group or [first.device]]
+        same_case = not finding.log or any(record.log == finding.log for record in records)
+        if here and same_case and benchmark in (name, first.benchmark) and finding.verdict is not Verdict.PASS:
+            blamed[re.sub(r"^\d+/|:\d+$", "", metric)] = finding.verdict.value
+    return {metric: each for metric, each in blamed.items() if any(metric in record.metrics for record in records)}
+
+
+def _row(
+    metric: str,
+    measured: dict[DeviceInfo, list[Measurement]],
+    devices: dict[DeviceInfo, list[Record]],
+    blamed: dict[DeviceInfo, dict[str, str]],
+) -> Row:
+    every = [each for own in measured.values() for each in own]
+    values = {device: _middle(own) for device, own in measured.items()}
+    numbers = {device: value for device, value in values.items() if not isinstance(value, str)}
+    cells = []
+    for device in devices:
+        alike = [value for other, value in numbers.items() if other.name == device.name]
+        style = ""
+        if device in numbers and len(alike) > 1:
+            style = marks.shade(numbers[device], statistics.median(alike), every[0].better)
+        cells.append(Cell(words.number(values.get(device, "")), blamed[device].get(metric, style)))
+    samples = sorted(sample for each in every for sample in each.samples)
+    if not samples and any(len(own) > 1 for own in measured.values()):
+        samples = sorted(each.value for each in every if not isinstance(each.value, str))
+    shares = [expected.share_of_peak(record, metric) for own in devices.values() for record in own]
+    return Row(
+        metric,
+        every[0].unit,
+        cells,
+        marks.histogram(samples, marks.outliers(samples), _BINS) if len(samples) > 1 else None,
+        min((share for share in shares if share is not None), default=None),
+    )
+
+
+def _middle(measured: list[Measurement]) -> float | str:
+    numbers = [each.value for each in measured if not isinstance(each.value, str)]
+    if len(numbers) == len(measured):
+        return statistics.median(numbers)
+    return ", ".join(dict.fromkeys(words.number(each.value) for each in measured))

@@ -1,0 +1,119 @@
+"""A node's sensor readings over the whole run: one chart a reading, one line a device."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from benchhound.judge import telemetry
+from benchhound.judge.verdict import NodeVerdict, Verdict
+from benchhound.record import Record
+
+WIDTH, HEIGHT = 1000, 100
+_COLUMNS = 250  # a line keeps its lowest and highest point in each, so a spike survives an hour's burn
+# Those of `telemetry.UNITS` that are drawn. Counters and masks are told as findings instead.
+_TITLES = {
+    "gpu_temperature": "GPU temperature",
+    "gpu_sm_clock": "GPU clock",
+    "gpu_power": "GPU power",
+    "gpu_usage": "GPU load",
+    "gpu_mem_used": "GPU memory used",
+    "cpu_usage": "CPU load",
+    "mem_used": "Host memory used",
+    "net_receive_bw": "Network in",
+    "net_transmit_bw": "Network out",
+}
+
+Point = tuple[float, float]  # seconds, value
+
+
+@dataclass(frozen=True)
+class Line:
+    device: str
+    blamed: bool
+    path: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    unit: str
+    low: float
+    high: float
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    seconds: float
+    bands: list[tuple[str, float, float]]  # the benchmark, its start and its length, as shares of the whole
+    charts: list[Chart]
+
+
+def of(node: NodeVerdict) -> Timeline | None:
+    stretches: dict[str, dict[str, list[list[Point]]]] = defaultdict(lambda: defaultdict(list))
+    bands, clock = [], 0.0
+    # Laid end to end, so that the days before a run was resumed take no room.
+    for together in _overlapping([record for record in node.records if record.telemetry]):
+        start = together[0].started
+        length = max(_end(record) for record in together) - start
+        for record in together:
+            for device, readings in record.telemetry.items():
+                for reading in readings.keys() & _TITLES.keys():
+                    points = zip(readings.get("time", []), readings[reading], strict=False)
+                    shift = clock + record.started - start
+                    if known := [(shift + at, value) for at, value in points if at is not None and value is not None]:
+                        stretches[reading][device].append(known)
+        bands.append((together[0].benchmark, clock, length))
+        clock += length
+    if clock <= 0 or not any(len(each) > 1 for own in stretches.values() for line in own.values() for each in line):
+        return None
+    labels = {device.id: device.label for device in (node.inventory.cpu, *node.inventory.gpus)}
+    blamed = {each.device.id for each in node.findings if each.device and each.verdict is Verdict.FAIL}
+    charts = [_chart(name, stretches[name], clock, labels, blamed) for name in _TITLES if name in stretches]
+    return Timeline(clock, [(name, start / clock, length / clock) for name, start, length in bands], charts)
+
+
+def _end(record: Record) -> float:
+    times = [at for readings in record.telemetry.values() for at in readings.get("time", []) if at is not None]
+    return record.started + max([record.seconds, *times])
+
+
+def _overlapping(records: Sequence[Record]) -> list[list[Record]]:
+    groups: list[list[Record]] = []
+    end = 0.0
+    for record in sorted(records, key=lambda record: record.started):
+        if not groups or record.started >= end or record.benchmark != groups[-1][0].benchmark:
+            groups.append([])
+        groups[-1].append(record)
+        end = max(end, _end(record))
+    return groups
+
+
+def _chart(
+    reading: str, devices: dict[str, list[list[Point]]], seconds: float, labels: dict[str, str], blamed: set[str]
+) -> Chart:
+    values = [value for own in devices.values() for stretch in own for _, value in stretch]
+    low, high = min(0, *values), max(values) or 1  # from zero, so that a wobble does not look like a collapse
+
+    def place(point: Point) -> str:
+        height = (point[1] - low) / (high - low or 1)
+        return f"{WIDTH * point[0] / seconds:.0f} {HEIGHT * (1 - height):.1f}"
+
+    lines = []
+    for device, own in devices.items():
+        # "h0" gives a lone reading a length, so that it is drawn as a dot.
+        path = "".join(f"M{' '.join(map(place, _thinned(stretch, seconds)))}h0" for stretch in own)
+        lines.append(Line(labels.get(device, device), device in blamed, path))
+    unit, scale = ("GiB", 2**30) if telemetry.UNITS[reading] == "bytes" else (telemetry.UNITS[reading], 1)
+    return Chart(_TITLES[reading], unit, low / scale, high / scale, sorted(lines, key=lambda line: line.blamed))
+
+
+def _thinned(points: list[Point], seconds: float) -> list[Point]:
+    kept: list[Point] = []
+    for _, column in itertools.groupby(points, lambda point: int(_COLUMNS * point[0] / seconds)):
+        by_value = sorted(column, key=lambda point: point[1])
+        kept += sorted({by_value[0], by_value[-1]})
+    return kept

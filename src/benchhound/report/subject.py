@@ -1,0 +1,116 @@
+"""What a report is about, whether a run or a diagnosed fleet."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
+from benchhound.report import words
+from benchhound.store import summary
+from benchhound.store.run_directory import Manifest
+
+if TYPE_CHECKING:  # a small run's report does not load NumPy
+    from benchhound.judge.diagnosis import Diagnosis
+    from benchhound.store.table import Table
+
+URGENCY = {Verdict.FAIL: 0, Verdict.INCONCLUSIVE: 1, Verdict.PASS: 2}
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Findings with one cause, on however many nodes."""
+
+    found: list[tuple[str, Finding]]
+
+    @property
+    def first(self) -> Finding:
+        return self.found[0][1]
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(node for node, _ in self.found))
+
+    @property
+    def title(self) -> str:
+        what = self.first.cause.replace("_", " ")
+        warning = " (a warning)" if self.first.verdict is Verdict.PASS else ""
+        return f"{what[:1].upper()}{what[1:]}: {words.plural(len(self.nodes), 'node')}{warning}"
+
+    @property
+    def next_step(self) -> str:
+        """Empty unless it is the same for all."""
+        return self.first.next_step if len({finding.next_step for _, finding in self.found}) == 1 else ""
+
+
+@dataclass(frozen=True)
+class Subject:
+    verdict: Verdict
+    nodes: list[NodeVerdict]
+    source: Path = Path()  # the run directory or the results file
+    manifest: Manifest | None = None
+    diagnosis: Diagnosis | None = None
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis, manifest: Manifest | None = None) -> Subject:
+        return cls(diagnosis.verdict, diagnosis.nodes, Path(diagnosis.source), manifest, diagnosis)
+
+    @property
+    def headline(self) -> str:
+        if not self.nodes:
+            return "The run stopped before any case was planned."
+        if len(self.nodes) == 1 and self.nodes[0].records:
+            return f"{self.nodes[0].node}: {words.headline(self.nodes[0])}"
+        counts = Counter(node.verdict for node in self.nodes)
+        parts = zip(URGENCY, ("failed", "could not be judged", "passed"), strict=True)
+        said = ", ".join(f"{counts[verdict]:,} {what}" for verdict, what in parts if counts[verdict])
+        return f"Of {words.plural(len(self.nodes), 'node')}, {said}"
+
+    @property
+    def origin(self) -> str:
+        if not self.manifest:
+            return f"benchhound diagnose, {self.source.name}"
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.manifest.created))
+        return f"benchhound {self.manifest.benchhound} {self.manifest.command}, {when}"
+
+    @property
+    def notes(self) -> list[str]:
+        said = [*self.diagnosis.table.gaps, *self.diagnosis.notes] if self.diagnosis else []
+        return list(dict.fromkeys(filter(None, [*said, *map(words.not_applicable, self.nodes)])))
+
+    @cached_property
+    def troubles(self) -> list[Trouble]:
+        """The most urgent first, then the most widespread."""
+        groups: dict[tuple[int, bool, str], list[tuple[str, Finding]]] = defaultdict(list)
+        for node in self.nodes:
+            for finding in node.findings:
+                groups[URGENCY[finding.verdict], finding.kind != "hardware", finding.cause].append((node.node, finding))
+        return [Trouble(groups[key]) for key in sorted(groups, key=lambda key: (key[:2], -len(groups[key]), key))]
+
+    @cached_property
+    def table(self) -> Table:
+        """One row for each of `nodes`."""
+        from benchhound.store.table import Table
+
+        if self.diagnosis:
+            return self.diagnosis.table
+        rows = summary.rows(record for node in self.nodes for record in node.records)
+        return Table.of((node.node, rows.get(node.node, {})) for node in self.nodes)
+
+    @cached_property
+    def units(self) -> list[str]:
+        """For each of the table's columns."""
+        if self.diagnosis:
+            return self.diagnosis.units
+        named = summary.named(record for node in self.nodes for record in node.records)
+        units = {
+            f"{name}/{metric}": measured.unit
+            for (_, name), records in named.items()
+            for record in records
+            for metric, measured in record.metrics.items()
+        }
+        return [units.get(column.name, "") for column in self.table.columns]
