@@ -24,7 +24,7 @@ def excel(subject: Subject) -> bytes:
     if fit < len(order):
         notes.append(f"Results has the first {fit:,} nodes, the failed ones first. The CSV report has them all.")
     nodes = [subject.nodes[row] for row in order]
-    overview: list[list[Cell]] = [[subject.verdict.value, subject.headline], *([None, note] for note in notes)]
+    overview = [(subject.verdict.value, subject.headline), *((None, note) for note in notes)]
     findings = [_finding(node.node, each) for node in nodes for each in node.findings]
     return tables.to_excel(
         {
