@@ -9,7 +9,7 @@ from benchhound.node import endings, wire
 from benchhound.node.context import Context
 from benchhound.node.device import Device
 from benchhound.plan import workloads
-from benchhound.record import DeviceInfo
+from benchhound.record import Case, DeviceInfo
 
 
 @dataclass
@@ -19,17 +19,20 @@ class Heard:
     message: str = ""
     metrics: dict = field(default_factory=dict)
     facts: dict = field(default_factory=dict)
+    phases: list = field(default_factory=list)
 
 
-def call(name, *settings):
+def call(name, *settings, group=()):
     (workload,) = workloads.request([name], settings).workloads
     module, _, function = workload.entry.partition(":")
-    return listen(workload, lambda ctx: getattr(import_module(module), function)(ctx, **workload.params))
+    return listen(workload, lambda ctx: getattr(import_module(module), function)(ctx, **workload.params), group)
 
 
-def listen(workload, function):
+def listen(workload, function, group=()):
     heard, sent = Heard(), []
-    ctx = Context(workload, sent.append, lambda: Device(DeviceInfo("cpu")))
+    ctx = Context(
+        wire.Job(Case("case", "node", 0, DeviceInfo("cpu"), group=list(group)), workload), sent.append, Device
+    )
     try:
         function(ctx)
         ctx._require_evidence()
@@ -41,5 +44,7 @@ def listen(workload, function):
     for message in wire.Decoder().feed(b"".join(sent)):
         if message["kind"] == "metric":
             heard.metrics[message["name"]] = message["measurement"]["value"]
+        elif message["kind"] == "phase":
+            heard.phases.append(message["phase"])
         heard.facts.update(message.get("facts", {}))
     return heard

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable
 
 from benchhound.node import wire
-from benchhound.record import Measurement, Metric, Outcome, Workload
+from benchhound.record import DeviceInfo, Measurement, Metric, Outcome
 
 if TYPE_CHECKING:
     from benchhound.node.device import Device
@@ -42,19 +42,33 @@ class Unsupported(Failure):
 class Context:
     """Everything reported leaves the process at once, so it survives a crash or a hang."""
 
-    def __init__(self, workload: Workload, send: Callable[[bytes], None], open_device: Callable[[], Device]) -> None:
-        self.benchmark = workload.benchmark
-        self._declared = workload.metrics
+    def __init__(
+        self,
+        job: wire.Job,
+        send: Callable[[bytes], None],
+        open_device: Callable[[DeviceInfo, list[DeviceInfo]], Device],
+        position: int = 0,
+    ) -> None:
+        self.job = job
+        self.benchmark = job.workload.benchmark
+        self.group = job.case.group or [job.case.device]  # the devices that this process can see
+        self._declared = job.workload.metrics
         self._send = send
         self._open_device = open_device
+        self._position = position
         self._reported = False
         self._verified = False
         self._first_failure: Failure | None = None
 
     @cached_property
     def device(self) -> Device:
-        """The device of this case. The first use imports torch."""
-        return self._open_device()
+        """The device of this case, or of this rank. The first use imports torch."""
+        return self._open_device(self.group[self._position], self.group)
+
+    @cached_property
+    def devices(self) -> list[Device]:
+        """Every device of a case whose scope is `all_devices`."""
+        return [self._open_device(info, self.group) for info in self.group]
 
     def phase(self, doing: str) -> None:
         """Say what is going on, for the progress display and for a time-out's "while ..."."""

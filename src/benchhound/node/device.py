@@ -2,46 +2,60 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Sequence
 from typing import Callable
 
 import torch
 
-from benchhound.node import cuda_driver, host
-from benchhound.node.context import Failure
+from benchhound.node import cuda_driver, host, numa
+from benchhound.node.context import Failure, Unsupported
 from benchhound.record import DeviceInfo, Outcome
+
+Work = Callable[[], object]
 
 
 class Device:
-    def __init__(self, info: DeviceInfo) -> None:
+    def __init__(self, info: DeviceInfo, visible: Sequence[DeviceInfo] = ()) -> None:
+        """`visible` lists the GPUs that this process was shown, in order, if there are several."""
+        visible = visible or [info]
         self.is_gpu = info.is_gpu
         self.index = info.index
+        self.bus = info.bus
         self.total_memory = info.memory or host.total_memory()
-        # The case's GPU is the only one that this process can see.
-        self.torch = torch.device("cuda:0" if info.is_gpu else "cpu")
+        self.torch = torch.device(f"cuda:{visible.index(info)}" if info.is_gpu else "cpu")
         if info.is_gpu:
-            _open_gpu(info)
+            _open_gpus(visible)
+
+    def empty(self, count: int, dtype: torch.dtype) -> torch.Tensor:
+        """A large vector. On the CPU it is on huge pages, which fault and miss the TLB far less."""
+        vector = torch.empty(count, dtype=dtype, device=self.torch)
+        if not self.is_gpu:
+            numa.prefer_huge_pages(vector.data_ptr(), count * vector.element_size())
+        return vector
 
     def synchronize(self) -> None:
         if self.is_gpu:
-            torch.cuda.synchronize()
+            torch.cuda.synchronize(self.torch)
 
-    def time(self, work: Callable[[], object], repeats: int = 1) -> list[float]:
+    def time(self, work: Work, repeats: int = 1) -> list[float]:
         """Seconds the device spends on each call of `work`, by device events on a GPU.
 
         The calls are queued back to back, so the device never waits for the host between them.
         """
         if not self.is_gpu:
             return self.wall_time(work, repeats)
+        stream = torch.cuda.current_stream(self.torch)
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]
-        marks[0].record()
+        marks[0].record(stream)
         for mark in marks[1:]:
             work()
-            mark.record()
+            mark.record(stream)
         self.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in zip(marks, marks[1:])]
 
-    def wall_time(self, work: Callable[[], object], repeats: int = 1) -> list[float]:
+    def wall_time(self, work: Work, repeats: int = 1) -> list[float]:
         """Seconds from each call of `work` until the device has finished it, by the host's clock."""
         seconds = []
         self.synchronize()
@@ -52,23 +66,45 @@ class Device:
             seconds.append(time.perf_counter() - start)
         return seconds
 
+    def on_own_stream(self, work: Work) -> Work:
+        """`work`, free to overlap other work. Synchronise before and after: nothing else orders it."""
+        stream = torch.cuda.Stream(self.torch) if self.is_gpu else None
+
+        def queue() -> None:
+            with torch.cuda.stream(stream) if self.is_gpu else contextlib.nullcontext():
+                work()
+
+        return queue
+
+    def as_graph(self, work: Work) -> Work:
+        """`work`, recorded once and then replayed with a single launch."""
+        if not self.is_gpu:
+            raise Unsupported("Graphs need a GPU.")
+        self.wall_time(self.on_own_stream(work), 3)  # libraries must do their set-up outside the recording
+        graph = torch.cuda.CUDAGraph()
+        # NCCL's watchdog thread makes calls that would otherwise spoil the recording.
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            work()
+        return graph.replay
+
     def free_memory(self) -> int:
         if not self.is_gpu:
             return host.free_memory()
         torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info()[0]
+        return torch.cuda.mem_get_info(self.torch)[0]
 
     def peak_memory(self) -> int:
         """The most this process has held: in tensors on a GPU, resident on the CPU."""
-        return torch.cuda.max_memory_allocated() if self.is_gpu else host.peak_memory()
+        return torch.cuda.max_memory_allocated(self.torch) if self.is_gpu else host.peak_memory()
 
 
-def _open_gpu(info: DeviceInfo) -> None:
-    if not (torch.version.hip if info.kind == "rocm" else torch.version.cuda):
-        platform = "ROCm" if info.kind == "rocm" else "CUDA"
+def _open_gpus(gpus: Sequence[DeviceInfo]) -> None:
+    kind, wanted = gpus[0].kind, [gpu.id for gpu in gpus]
+    if not (torch.version.hip if kind == "rocm" else torch.version.cuda):
+        platform = "ROCm" if kind == "rocm" else "CUDA"
         message = f"There are GPUs here, but torch {torch.__version__} was built without {platform}."
         raise Failure(message, Outcome.UNSUPPORTED, "torch_without_gpu")
     torch.cuda.init()
-    if info.kind == "cuda" and (seen := [gpu.id for gpu in cuda_driver.list_gpus()]) != [info.id]:
-        message = f"Expected to see {info.id} alone, but the driver shows {', '.join(seen) or 'no GPU'}."
+    if kind == "cuda" and (seen := [gpu.id for gpu in cuda_driver.list_gpus()]) != wanted:
+        message = f"Expected to see {', '.join(wanted)} alone, but the driver shows {', '.join(seen) or 'no GPU'}."
         raise Failure(message, Outcome.ERROR, "device_error")

@@ -64,4 +64,5 @@ class Job:
             "metrics": [Metric(**metric) for metric in workload["metrics"]],
             "launch": Launch(**workload["launch"]),
         }
-        return cls(Case(**{**case, "device": DeviceInfo(**case["device"])}), Workload(**{**workload, **nested}))
+        devices = {"device": DeviceInfo(**case["device"]), "group": [DeviceInfo(**each) for each in case["group"]]}
+        return cls(Case(**{**case, **devices}), Workload(**{**workload, **nested}))

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from benchhound.node import endings, nvml, processes, wire
 from benchhound.node.context import Context, Failure
 from benchhound.node.wire import Job
-from benchhound.record import Outcome
+from benchhound.record import DeviceInfo, Outcome
 
 if TYPE_CHECKING:
     from benchhound.node.device import Device
@@ -36,12 +36,12 @@ def work(job: Job, reports: int) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGTERM, chain=True)
 
-    def open_device() -> Device:
+    def open_device(info: DeviceInfo, visible: list[DeviceInfo]) -> Device:
         from benchhound.node.device import Device
 
-        return Device(job.case.device)
+        return Device(info, visible)
 
-    ctx = Context(job.workload, lambda data: wire.write_all(reports, data), open_device)
+    ctx = Context(job, lambda data: wire.write_all(reports, data), open_device)
     problem = None
     try:
         _run(job, ctx)
@@ -58,7 +58,8 @@ def _run(job: Job, ctx: Context) -> None:
             raise Failure(message, Outcome.UNSUPPORTED, "missing_package")
     if job.case.device.kind == "cuda":
         ctx.phase("waiting for the GPU to go idle")
-        ctx.note(**nvml.wait_until_idle(job.case.device.id))
+        waits = {gpu.id: nvml.wait_until_idle(gpu.id) for gpu in ctx.group}
+        ctx.note(**({"before": waits} if job.case.group else waits[job.case.device.id]))
     ctx.phase("importing")
     module, _, name = job.workload.entry.partition(":")
     function = getattr(importlib.import_module(module), name)

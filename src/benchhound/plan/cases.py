@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from benchhound.plan import devices
-from benchhound.record import Case, Inventory, Outcome, Problem, Workload
+from benchhound.record import Case, DeviceInfo, Inventory, Outcome, Problem, Workload
 
 
 def expand(workloads: list[Workload], node: str, inventory: Inventory) -> list[Case]:
@@ -18,11 +18,16 @@ def expand(workloads: list[Workload], node: str, inventory: Inventory) -> list[C
                 continue
             together = next(steps)
             targets = devices.select(workload.device, workload.scope, inventory)
+            gpus = [device for device, blocked in targets if device.is_gpu and not blocked]
+            whole = _as_one(gpus) if gpus and workload.scope == "all_devices" else None
+            if whole:
+                targets = [(whole, None), *(target for target in targets if target[0] not in gpus)]
             for device, blocked in sorted(targets, key=lambda target: not target[0].is_gpu):
                 # A busy CPU would starve the threads that feed the GPUs.
                 alone = workload.scope == "devices_in_turn" or not device.is_gpu
                 name = f"{node}/{index + 1:02}-{workload.benchmark}-{device.id}-{repeat}"
-                cases.append(Case(name, node, index, device, repeat, next(steps) if alone else together, blocked))
+                step = next(steps) if alone else together
+                cases.append(Case(name, node, index, device, repeat, step, blocked, gpus if device is whole else []))
     return cases
 
 
@@ -30,8 +35,15 @@ def relocate(case: Case, inventory: Inventory) -> Case:
     """The same case on a node as it is now. GPUs are found again by UUID, since their order can change."""
     if case.blocked or not case.device.is_gpu:
         return case
-    for gpu in inventory.gpus:
-        if gpu.id == case.device.id:
-            return replace(case, device=gpu)
-    gone = Problem(Outcome.LOST, "gpu_gone", f"{case.device.id} was there when the run began, and is not now.")
-    return replace(case, blocked=inventory.gpu_problem or gone)
+    present = {gpu.id: gpu for gpu in inventory.gpus}
+    for gpu in case.group or [case.device]:
+        if gpu.id not in present:
+            gone = Problem(Outcome.LOST, "gpu_gone", f"{gpu.id} was there when the run began, and is not now.")
+            return replace(case, blocked=inventory.gpu_problem or gone)
+    group = [present[gpu.id] for gpu in case.group]
+    return replace(case, device=_as_one(group) if group else present[case.device.id], group=group)
+
+
+def _as_one(gpus: list[DeviceInfo]) -> DeviceInfo:
+    """Stands for the whole group, so that its failure is not laid on whichever GPU comes first."""
+    return DeviceInfo("gpus", gpus[0].kind, mask=",".join(gpu.mask for gpu in gpus))

@@ -1,0 +1,90 @@
+"""Where this process's threads run and where its memory comes from."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+import platform
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from benchhound.node import host
+
+_NODES = Path("/sys/devices/system/node")
+_SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "ppc64le": 261}
+_MPOL_DEFAULT, _MPOL_BIND = 0, 2
+_MADV_HUGEPAGE = 14
+_libc = ctypes.CDLL(None)
+
+
+def nodes() -> dict[int, set[int]]:
+    """The nodes that have memory and cores open to this process, each with those cores.
+
+    That leaves out the nodes as which some GPUs show their own memory.
+    """
+    allowed = os.sched_getaffinity(0)
+    with_memory = _numbers(host.read(_NODES / "has_memory"))
+    if listed := re.search(r"Mems_allowed_list:\s*(.+)", host.read("/proc/self/status")):
+        with_memory &= _numbers(listed[1])
+    cores = {node: _numbers(host.read(_NODES / f"node{node}/cpulist")) & allowed for node in sorted(with_memory)}
+    return {node: own for node, own in cores.items() if own} or {0: allowed}
+
+
+def nearest(bus: str) -> int | None:
+    """The usable node that a PCI device hangs from, if the kernel knows."""
+    text = host.read(f"/sys/bus/pci/devices/{bus}/numa_node")
+    return int(text) if text.isdigit() and int(text) in nodes() else None
+
+
+def bind_memory(to: Iterable[int]) -> bool:
+    """Take the calling thread's new pages from these nodes; from any, if there are none. Says whether it could."""
+    mask = sum(1 << node for node in set(to))
+    call = _SET_MEMPOLICY.get(platform.machine())
+    mode = _MPOL_BIND if mask else _MPOL_DEFAULT
+    return call is not None and not _libc.syscall(call, mode, mask.to_bytes(128, "little"), ctypes.c_ulong(1025))
+
+
+@contextlib.contextmanager
+def running_on(cores: set[int]) -> Iterator[None]:
+    """Moves every thread, since torch's pool may exist already."""
+
+    def move(to: set[int]) -> None:
+        for thread in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), to)
+
+    before = os.sched_getaffinity(0)
+    move(cores)
+    try:
+        yield
+    finally:
+        move(before)
+
+
+@contextlib.contextmanager
+def allocating_on(node: int) -> Iterator[None]:
+    """Pages first touched inside come from `node`.
+
+    Containers often forbid binding, and then it is enough to run there: pages come from the nearest node.
+    """
+    with running_on(nodes()[node]):
+        bind_memory([node])
+        try:
+            yield
+        finally:
+            bind_memory([])
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    skipped = -address % mmap.PAGESIZE
+    if size > skipped:
+        _libc.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), _MADV_HUGEPAGE)
+
+
+def _numbers(ranges: str) -> set[int]:
+    """The kernel's list form, such as 0-3,8."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
+    return {number for first, last in spans for number in range(int(first), int(last or first) + 1)}

@@ -1,0 +1,4 @@
+"""Runs one function in several ranks, as one case.
+
+worker (`leader`) -> torchrun (`launcher`) -> ranks (`member`), which work through a `World`
+"""
