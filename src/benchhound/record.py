@@ -72,6 +72,8 @@ class Inventory:
     system: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
+    # By kind ("gpus", "numa", "network", "infiniband", "disks"), then by each part's name.
+    parts: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Workload:
     timeout: float = 600.0
     optional: bool = False  # not asked for by name, so absent hardware leaves the verdict alone
     launch: Launch = field(default_factory=Launch)
+    expect: dict[str, Any] = field(default_factory=dict)  # what `--expect` declared of the node; only judges read it
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,49 @@
 /* Stands in for both libcuda.so.1 and libnvidia-ml.so.1. It lists devices and computes nothing.
  *
- *   STUB_GPUS        the GPUs' serial numbers in CUDA's order, one digit each, such as 0123
+ *   STUB_GPUS        the GPUs' serial numbers in CUDA's order, one hexadecimal digit each, such as 0123
+ *   STUB_NVML_GPUS   those that NVML lists, in its order (the same, if not set)
  *   STUB_CUDA_ERROR  what cuInit returns
  *   STUB_NVML_ERROR  what nvmlInit returns
  *   STUB_HANG        if set, cuInit never returns
  *   STUB_BUSY_FILE   every GPU is busy while this file exists
+ *
+ *   STUB_<serial>_<reading>, or STUB_ALL_<reading>, replaces a healthy reading named below. It is a value,
+ *   "!N" for NVML's error N, or "hang". "A>B" is A until the file STUB_LATER_FILE exists, and then B.
+ *   The reading "any" is consulted by every call on the device.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+typedef unsigned long long u64;
+
 static const char *setting(const char *name) { return getenv(name) ? getenv(name) : ""; }
+static int digit(char c) { return c >= 'a' ? c - 'a' + 10 : c - '0'; }
+
+static const char *reading(int gpu, const char *name, const char *healthy) {
+    char own[64], all[64];
+    snprintf(own, sizeof own, "STUB_%x_%s", gpu, name);
+    snprintf(all, sizeof all, "STUB_ALL_%s", name);
+    const char *text = getenv(own) ? getenv(own) : getenv(all) ? getenv(all) : healthy, *later = strchr(text, '>');
+    if (later && !access(setting("STUB_LATER_FILE"), F_OK)) text = later + 1;
+    while (!strncmp(text, "hang", 4)) pause();
+    return text;
+}
+
+/* CUDA */
 
 static char serials[64];
 
 int cuInit(unsigned flags) {
     while (getenv("STUB_HANG")) pause();
-    const char *all = setting("STUB_GPUS"), *mask = getenv("CUDA_VISIBLE_DEVICES");
+    const char *all = setting("STUB_GPUS");
+    char *mask = getenv("CUDA_VISIBLE_DEVICES");
     size_t count = 0;
-    for (const char *c = mask; c && *c; c++)
-        if (*c >= '0' && (size_t)(*c - '0') < strlen(all)) serials[count++] = all[*c - '0'];
+    for (char *c = mask; c && *c >= '0' && *c <= '9'; c += *c == ',') {
+        size_t index = strtoul(c, &c, 10);
+        if (index < strlen(all)) serials[count++] = all[index];
+    }
     serials[count] = 0;
     if (!mask) strcpy(serials, all);
     return getenv("STUB_CUDA_ERROR") ? atoi(setting("STUB_CUDA_ERROR")) : serials[0] ? 0 : 100;
@@ -30,18 +53,122 @@ int cuGetErrorName(int code, const char **name) {
     return *name ? 0 : 1;
 }
 int cuDeviceGetCount(int *count) { *count = strlen(serials); return 0; }
-int cuDeviceGet(int *device, int ordinal) { *device = serials[ordinal] - '0'; return 0; }
-int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "Stub A100"); return 0; }
-int cuDeviceGetPCIBusId(char *bus, int size, int device) { snprintf(bus, size, "0000:1%d:00.0", device); return 0; }
-int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 40ull << 30; return 0; }
-int cuDeviceGetUuid_v2(unsigned char *uuid, int device) { memset(uuid, device * 0x11, 16); return 0; }
-
-int nvmlInitWithFlags(unsigned flags) { return atoi(setting("STUB_NVML_ERROR")); }
-int nvmlSystemGetDriverVersion(char *version, unsigned size) { snprintf(version, size, "550.54.15"); return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = strlen(setting("STUB_GPUS")); return 0; }
-int nvmlDeviceGetHandleByUUID(const char *uuid, void **handle) { *handle = serials; return 0; }
-int nvmlDeviceGetUtilizationRates(void *handle, unsigned *rates) {
-    rates[0] = rates[1] = access(setting("STUB_BUSY_FILE"), F_OK) ? 0 : 100;
+int cuDeviceGet(int *device, int ordinal) { *device = digit(serials[ordinal]); return 0; }
+int cuDeviceGetName(char *name, int size, int device) {
+    const char *slice = atoi(reading(device, "mig", "0")) ? " MIG 1g.10gb" : "";
+    snprintf(name, size, "%s%s", reading(device, "name", "Stub A100"), slice);
     return 0;
 }
-int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, void *processes) { *count = 0; return 0; }
+int cuDeviceGetPCIBusId(char *bus, int size, int device) { snprintf(bus, size, "0000:1%X:00.0", device); return 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 40ull << 30; return 0; }
+int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
+    memset(uuid, device * 0x11, 16);
+    if (atoi(reading(device, "mig", "0"))) uuid[15] ^= 0xff;
+    return 0;
+}
+
+/* NVML. A handle is the serial number plus one. */
+
+#define SERIAL ((int)(long)handle - 1)
+#define READ(target, name, healthy) do { \
+    const char *any = reading(SERIAL, "any", ""), *text = *any == '!' ? any : reading(SERIAL, name, healthy); \
+    if (*text == '!') return atoi(text + 1); \
+    (target) = strtoull(text, NULL, 0); \
+} while (0)
+#define NUMBER(function, type, name, healthy) \
+    int nvmlDeviceGet##function(void *handle, type *value) { READ(*value, name, healthy); return 0; }
+#define TEXT(function, ...) \
+    int nvmlDeviceGet##function(void *handle, char *out, unsigned size) { \
+        int alive; READ(alive, "any", ""); snprintf(out, size, __VA_ARGS__); return 0; \
+    }
+
+static const char *listed(void) { return getenv("STUB_NVML_GPUS") ? getenv("STUB_NVML_GPUS") : setting("STUB_GPUS"); }
+
+int nvmlInitWithFlags(unsigned flags) { return atoi(setting("STUB_NVML_ERROR")); }
+const char *nvmlErrorString(int code) { return "Stub error"; }
+int nvmlSystemGetDriverVersion(char *version, unsigned size) { snprintf(version, size, "550.54.15"); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = strlen(listed()); return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **found) {
+    void *handle = *found = (void *)(long)(digit(listed()[index]) + 1);
+    READ(index, "handle", "0");
+    return 0;
+}
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **found) {
+    *found = (void *)(long)(digit(uuid[4]) + 1);
+    return strchr(listed(), uuid[4]) ? 0 : 6;
+}
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(void *handle, void **card) { *card = handle; return 0; }
+
+#define FOUR SERIAL * 0x1111
+TEXT(UUID, "GPU-%04x%04x-%04x-%04x-%04x-%04x%04x%04x", FOUR, FOUR, FOUR, FOUR, FOUR, FOUR, FOUR, FOUR)
+TEXT(Name, "%s", reading(SERIAL, "name", "Stub A100"))
+TEXT(Serial, "165000000000%x", SERIAL)
+TEXT(VbiosVersion, "92.00.00.00.01")
+
+NUMBER(PowerUsage, unsigned, "milliwatts", "60000")
+NUMBER(EnforcedPowerLimit, unsigned, "power_limit", "400000")
+NUMBER(CurrentClocksThrottleReasons, u64, "throttle", "1") /* the older name, so that the fallback is used */
+NUMBER(CurrPcieLinkWidth, unsigned, "width", "16")
+NUMBER(MaxPcieLinkWidth, unsigned, "max_width", "16")
+NUMBER(CurrPcieLinkGeneration, unsigned, "generation", "4")
+NUMBER(MaxPcieLinkGeneration, unsigned, "max_generation", "4")
+NUMBER(PcieReplayCounter, unsigned, "replays", "0")
+NUMBER(RetiredPagesPendingStatus, unsigned, "retirement_pending", "!3")
+
+int nvmlDeviceGetPciInfo_v3(void *handle, struct { char legacy[16]; unsigned domain, bus, device; } *pci) {
+    READ(pci->bus, "bus", "0");
+    if (!pci->bus) pci->bus = 0x10 + SERIAL;
+    return 0;
+}
+int nvmlDeviceGetUtilizationRates(void *handle, unsigned *rates) {
+    READ(rates[0], "usage", access(setting("STUB_BUSY_FILE"), F_OK) ? "0" : "100");
+    return 0;
+}
+int nvmlDeviceGetTemperature(void *handle, int sensor, unsigned *value) { READ(*value, "temperature", "35"); return 0; }
+int nvmlDeviceGetClockInfo(void *handle, int clock, unsigned *value) { READ(*value, "clock", "1410"); return 0; }
+int nvmlDeviceGetMemoryInfo(void *handle, u64 *memory) { READ(memory[2], "used", "0"); return 0; }
+int nvmlDeviceGetMigMode(void *handle, unsigned *now, unsigned *next) { READ(*now, "mig", "0"); return 0; }
+int nvmlDeviceGetEccMode(void *handle, unsigned *now, unsigned *next) { READ(*now, "ecc", "1"); return 0; }
+int nvmlDeviceGetTotalEccErrors(void *handle, int uncorrected, int lifetime, u64 *count) {
+    READ(*count, lifetime ? "lifetime_errors" : uncorrected ? "uncorrected" : "corrected", "0");
+    return 0;
+}
+int nvmlDeviceGetSramEccErrorStatus(void *handle, struct { unsigned version; u64 counts[11]; unsigned over; } *sram) {
+    READ(sram->over, "sram_threshold", "0");
+    return 0;
+}
+int nvmlDeviceGetRemappedRows(void *handle, unsigned *rows, unsigned *bad_rows, unsigned *pending, unsigned *failed) {
+    READ(*rows, "remapped", "0");
+    READ(*pending, "remap_pending", "0");
+    READ(*failed, "remap_failed", "0");
+    return 0;
+}
+int nvmlDeviceGetNvLinkState(void *handle, unsigned link, unsigned *up) {
+    READ(*up, "nvlinks", "12");
+    *up = link < *up;
+    return link < 18 ? 0 : 2;
+}
+int nvmlDeviceGetNvLinkErrorCounter(void *handle, unsigned link, int counter, u64 *count) {
+    READ(*count, "nvlink_errors", "0");
+    return 0;
+}
+int nvmlDeviceGetGpuFabricInfo(void *handle, struct { char id[16]; unsigned status, clique; char state; } *fabric) {
+    READ(fabric->state, "fabric_state", "0");
+    READ(fabric->status, "fabric_status", "0");
+    return 0;
+}
+int nvmlDeviceGetFieldValues(void *handle, int count, struct { unsigned id, scope; u64 times[2]; int type, status; u64 value; } *fields) {
+    for (int i = 0; i < count; i++) {
+        fields[i].type = 3;
+        fields[i].status = fields[i].id == 230 ? 0 : 3;
+        READ(fields[i].value, "recovery_action", "0");
+    }
+    return 0;
+}
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, unsigned *processes) {
+    unsigned pid;
+    READ(pid, "process", "0");
+    *count = pid != 0;
+    if (processes) processes[0] = pid;
+    return pid && !processes ? 7 : 0;
+}

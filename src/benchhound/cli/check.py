@@ -10,7 +10,17 @@ from benchhound.errors import InputError, did_you_mean
 
 def check(
     context: typer.Context,
-    level: Annotated[str, typer.Option(metavar="quick|standard|full", help="How long to burn in.")] = "quick",
+    level: Annotated[
+        str, typer.Option(metavar="health|quick|standard|full", help="No load, or up to 1, 10 or 60 minutes.")
+    ] = "quick",
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE|FILE",
+            help="What should be there: gpus, gpu_model, nvlinks, pcie_width, pcie_generation, ib_ports, ib_rate, "
+            "BENCHMARK/METRIC (a limit) or skip (health checks). Repeat it, or name a YAML file of these.",
+        ),
+    ] = None,
     device: options.Device = "auto",
     timeout: options.Timeout = None,
     python: options.Python = None,
@@ -19,10 +29,11 @@ def check(
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
-    """Validate this machine: its GPUs, CPU and memory.
+    """Validate this machine: its health, and its GPUs, CPU and memory under load.
 
     \b
     benchhound check
+    benchhound check --level health --expect gpus=8 --expect ib_ports=8
     benchhound check --level standard --python /opt/train/bin/python
     """
     from benchhound.cli import measuring
@@ -32,5 +43,5 @@ def check(
         measuring.resume(context, resume, json)
     if level not in check.LEVELS:
         raise InputError(f"--level is one of {', '.join(check.LEVELS)}.{did_you_mean(level, check.LEVELS)}")
-    request = check.request(level, device, timeout)
+    request = check.request(level, device, timeout, expect or [])
     measuring.start("check", request, options.interpreter(python), output_dir, dry_run, json)

@@ -15,6 +15,7 @@ class Cause:
 
 
 _INSTALL = "Install it there (pip install torch transformers), or name an environment that has it with --python."
+_RESET = "Drain the node and reset the GPU (nvidia-smi -r), or reboot."
 
 CAUSES = {
     "wrong_result": Cause(
@@ -73,6 +74,33 @@ CAUSES = {
         "If every GPU is slow, try another torch with --python.",
     ),
     "gpu_in_use": Cause("setup", "Stop the other work on this GPU, or check again once it has finished."),
+    "not_read": Cause("setup", "Run as a user who may read it, or leave that check out with --expect skip=NAME."),
+    "kernel_log_closed": Cause(
+        "setup", "Run as root, or set the sysctl kernel.dmesg_restrict=0, or leave it out with --expect skip=xid."
+    ),
+    "gpu_lost": Cause("hardware", "Drain the node and reboot it. If it happens again, reseat or replace the GPU."),
+    "needs_reset": Cause("hardware", _RESET),
+    "uncorrected_ecc": Cause("hardware", f"{_RESET} If the errors come back, replace it."),
+    "corrected_ecc": Cause("hardware", "Nothing was lost. Watch whether the count keeps growing."),
+    "ecc_off": Cause("setup", "Turn it on (nvidia-smi -e 1) and reboot, unless it is off on purpose."),
+    "memory_worn_out": Cause("hardware", "Keep jobs off this GPU and ask the vendor to replace it."),
+    "throttled": Cause(
+        "hardware", "Check its fans, heat sink and inlet temperature, and the power supplies and cables."
+    ),
+    "pcie_link": Cause("hardware", "Compare LnkCap with LnkSta in lspci -vv, then reseat the card or its riser."),
+    "nvlink": Cause(
+        "hardware", "See which links with nvidia-smi nvlink -s and -e. Reset the GPUs; if it stays, reseat."
+    ),
+    "fabric": Cause("setup", "Check that nvidia-fabricmanager runs and has the driver's version, then restart it."),
+    "xid": Cause("hardware", "Look the number up in NVIDIA's Xid catalogue."),
+    "xid_application": Cause("software", "Restart the application. Suspect the GPU only if many programs cause it."),
+    "sxid": Cause("hardware", "After a fatal one, drain the node and reset all its GPUs and switches, or reboot."),
+    "ib_link": Cause("hardware", "Check the port's cable and transceiver, its switch port, and the subnet manager."),
+    "host_ecc": Cause("hardware", "Find the module with ras-mc-ctl --error-count or in the BMC's log, and replace it."),
+    "scratch_full": Cause("setup", "Free space there, or point TMPDIR somewhere else."),
+    "gpu_missing": Cause("hardware", "Compare lspci with nvidia-smi -L, and look in dmesg for a GPU off the bus."),
+    "not_as_declared": Cause("setup", "Check that this is the node you meant, or correct --expect."),
+    "beyond_limit": Cause("unknown", "Run it again. If only this device falls short, check its cooling and links."),
     "benchhound_bug": Cause("benchhound", "This is a bug in benchhound, not in your machine. Report it with the log."),
 }
 

@@ -46,6 +46,11 @@ def free_memory() -> int:
     return max(0, min(room))
 
 
+def used_memory() -> int:
+    """By the whole machine, leaving out what the kernel can take back."""
+    return total_memory() - _field("/proc/meminfo", "MemAvailable") * 1024
+
+
 def peak_memory() -> int:
     """The most this process has had resident, in bytes."""
     return _field("/proc/self/status", "VmHWM") * 1024 or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

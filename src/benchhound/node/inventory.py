@@ -8,8 +8,9 @@ import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from benchhound.node import cuda_driver, host, nvml
+from benchhound.node import amdgpu, cuda_driver, host, nvml, parts, sensors
 from benchhound.node.context import Context, Failure
 from benchhound.record import DeviceInfo, Outcome
 
@@ -18,7 +19,7 @@ _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
 _MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
-def discover(ctx: Context) -> None:
+def discover(ctx: Context, may_import_torch: bool = True) -> None:
     """Notes the fields of an `Inventory`, the host's first so that they survive a GPU hang."""
     system = {
         "hostname": platform.node(),
@@ -27,10 +28,13 @@ def discover(ctx: Context) -> None:
         "cores": str(len(os.sched_getaffinity(0))),
         "python": platform.python_version(),
         "interpreter": sys.executable,
+        **parts.system(),
     }
     on_bus = host.gpus_on_bus()
     cpu = DeviceInfo("cpu", name=host.cpu_name(), memory=host.total_memory())
     ctx.note(cpu=asdict(cpu), system=system, packages=_packages(), variables=_variables(), gpus_on_bus=len(on_bus))
+    found = parts.of_host()
+    ctx.note(parts=found)
 
     ctx.phase("asking the GPU driver for its devices")
     driver = nvml.driver()
@@ -40,24 +44,37 @@ def discover(ctx: Context) -> None:
         gpus = cuda_driver.list_gpus()
     except cuda_driver.DriverError as error:
         gpus = []
-        if "NVIDIA" in on_bus or driver.get("count") or driver.get("loaded") or Path("/dev/nvidia0").exists():
+        if has_nvidia(driver):
             _refuse_if_hidden()
-            said = f"NVML says '{driver['error']}'" if "error" in driver else error
-            message = f"NVIDIA hardware is present, but its driver does not work: {said}."
-            raise Failure(message, Outcome.ERROR, "gpu_driver") from error
+            raise broken_driver(driver, str(error)) from error
     if not gpus and ("AMD" in on_bus or Path("/dev/kfd").exists()):
-        gpus = _amd_gpus()
+        gpus = _amd_gpus(may_import_torch)
     ctx.note(gpus=[asdict(gpu) for gpu in gpus])
+    if driver.get("count"):
+        ctx.note(parts={**found, "gpus": sensors.identities()})
     ctx.report("gpus", len(gpus))
     ctx.verify(len({gpu.id for gpu in gpus}) == len(gpus), "The driver gives two GPUs the same UUID.")
 
 
-def _amd_gpus() -> list[DeviceInfo]:
+def has_nvidia(driver: dict[str, Any]) -> bool:
+    """Whether or not it works. `driver` is from `nvml.driver`."""
+    seen = driver.get("count") or driver.get("loaded") or Path("/dev/nvidia0").exists()
+    return bool(seen) or "NVIDIA" in host.gpus_on_bus()
+
+
+def broken_driver(driver: dict[str, Any], otherwise: str) -> Failure:
+    said = f"NVML says '{driver['error']}'" if "error" in driver else otherwise
+    return Failure(f"NVIDIA hardware is present, but its driver does not work: {said}.", Outcome.ERROR, "gpu_driver")
+
+
+def _amd_gpus(may_import_torch: bool) -> list[DeviceInfo]:
     """HIP's runtime comes inside torch, so torch is the one to ask."""
     _refuse_if_hidden()
     if not os.access("/dev/kfd", os.R_OK | os.W_OK):
         message = "AMD hardware is present, but /dev/kfd is missing or closed to this user."
         raise Failure(message, Outcome.ERROR, "gpu_driver")
+    if not may_import_torch:
+        return amdgpu.list_gpus()
     import torch
 
     if not torch.version.hip:

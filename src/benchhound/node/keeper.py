@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchhound.node import command, endings, host, launch, processes, wire
+from benchhound.node.monitor import Monitor
 from benchhound.node.output import Output
 from benchhound.node.wire import Job
 from benchhound.record import Measurement, Outcome, Problem, Record
@@ -66,6 +67,7 @@ class _Keeper:
         self._send("phase", phase=self._phase)
         oom_kills = host.oom_kills()
         started, clock = time.time(), time.monotonic()
+        self._monitor = Monitor(self._job.case, clock)
         pid, self._pipes = launch.start_worker(self._job, home, scratch, forked, close=[self._channel])
         status = self._watch(pid, deadline=clock + self._job.workload.timeout)
         seconds = time.monotonic() - clock
@@ -99,6 +101,7 @@ class _Keeper:
             software=self._finish.get("software", {}),
             started=started,
             seconds=seconds,
+            telemetry=self._monitor.finish(),
         )
 
     def _watch(self, pid: int, deadline: float) -> int | None:
@@ -112,7 +115,8 @@ class _Keeper:
             left = deadline - time.monotonic()
             if left <= 0:
                 return None
-            for fd in select.select([signals, self._channel, *self._pipes], [], [], min(left, 60))[0]:
+            next_sample = self._monitor.poll(close=[self._channel, *self._pipes])
+            for fd in select.select([signals, self._channel, *self._pipes], [], [], min(left, next_sample))[0]:
                 if fd in self._pipes:
                     self._read(fd)
                 elif fd == self._channel or set(os.read(signals, 4096)) != {signal.SIGCHLD}:

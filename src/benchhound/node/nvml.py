@@ -14,7 +14,7 @@ IDLE_WAIT_SECONDS = 5.0
 _BUSY_PERCENT = 20
 
 
-def _binding() -> Any:
+def binding() -> Any:
     """None where there is no driver library, which spares compiling the large binding."""
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
@@ -25,7 +25,7 @@ def _binding() -> Any:
 
 def driver() -> dict[str, Any]:
     """The driver's `version` and GPU `count`, or its `error`. Empty if it is not installed."""
-    nvml = _binding()
+    nvml = binding()
     if nvml is None:
         return {}
     try:
@@ -37,7 +37,7 @@ def driver() -> dict[str, Any]:
 
 def wait_until_idle(uuid: str) -> dict[str, Any]:
     """Give the last case's work a moment to drain. Returns facts about the wait and about other users."""
-    nvml = _binding()
+    nvml = binding()
     if nvml is None:
         return {}
     start = time.monotonic()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -10,41 +11,56 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from benchhound.judge.verdict import Finding, NodeVerdict, RunVerdict, Verdict, verdict_of
-from benchhound.record import Measurement, Outcome, Record
+from benchhound.judge import expected, health
+from benchhound.judge.verdict import Finding, RunVerdict, Verdict, verdict_of
+from benchhound.record import DeviceInfo, Measurement, Outcome, Record
 from benchhound.report import words
 from benchhound.report.console import STYLES, line, open_console
 from benchhound.store.run_directory import REPORT
 
-_FINDINGS_SHOWN = 4
+_FINDINGS_SHOWN = 3
+_WARNINGS_SHOWN = 2
+# What `check` shows of a benchmark with many metrics. Those that share the first group share a line.
+_HEADLINES = {
+    "gemm-flops": r"(fp32\w*|bf16\w+|fp16_tc_flops)",
+    "cpu-stream": r"(triad_throughput)",
+    "kernel-launch": r"(event_time)",
+}
 
 
 def show_run(verdict: RunVerdict, directory: Path, brief: bool) -> None:
-    """`brief` leaves out the lesser metrics, so that a whole node fits."""
+    """`brief` leaves out the lesser metrics, and all of them if there is a fault, so that a whole node fits."""
     console = open_console()
     for node in verdict.nodes:
         facts = [*words.hardware(node.inventory), words.software(node.inventory)]
         line(console, (node.node, "bold"), "  ", "; ".join(filter(None, facts)))
-        console.print(_results(node, brief))
+        if checks := words.health_checks(node):
+            console.print(Text(f"Health  {'; '.join(checks)}"))
+        records = [r for r in node.records if r.benchmark not in health.BENCHMARKS or r.outcome is not Outcome.OK]
+        if records:
+            console.print(_outcomes(records) if brief and node.verdict is Verdict.FAIL else _results(records, brief))
         if note := words.not_applicable(node):
             console.print(Text(note))
-        for finding in node.findings[:_FINDINGS_SHOWN]:
-            _show_finding(console, finding, directory)
-        if len(node.findings) > _FINDINGS_SHOWN:
-            line(console, f"\nThe report has {words.plural(len(node.findings) - _FINDINGS_SHOWN, 'more finding')}.")
+        _show_findings(console, node.findings, directory)
         word = node.verdict.value
         line(console, "\n", (word.upper(), STYLES[word]), f"  {node.node}: {words.headline(node)}")
     line(console, f"Report: {directory / REPORT}")
 
 
-def _results(node: NodeVerdict, brief: bool) -> Table:
+def _grid(*no_wrap: bool) -> Table:
+    table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    for each in no_wrap:
+        table.add_column(no_wrap=each, overflow="fold")
+    return table
+
+
+def _results(measured: list[Record], brief: bool) -> Table:
     # Like GPUs share a row, which shows the spread between them. Those with another outcome get their own.
     groups: dict[tuple[str, str, str, Outcome], list[Record]] = defaultdict(list)
-    for record in node.records:
-        groups[record.benchmark, str(record.params), record.device.name, record.outcome].append(record)
-    table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-    for no_wrap in (True, False, True, False):
-        table.add_column(no_wrap=no_wrap, overflow="fold")
+    for record in measured:
+        params = "" if brief and record.outcome is not Outcome.OK else str(record.params)
+        groups[record.benchmark, params, record.device.name, record.outcome].append(record)
+    table = _grid(True, False, True, False)
     for (benchmark, _, _, outcome), records in groups.items():
         style = STYLES[verdict_of(records[0]).value]
         cells = (benchmark, _devices(records), _metrics(records, brief))
@@ -53,25 +69,49 @@ def _results(node: NodeVerdict, brief: bool) -> Table:
     return table
 
 
+def _outcomes(records: list[Record]) -> Table:
+    table = _grid(True, False)
+    for outcome in Outcome:
+        if own := [record for record in records if record.outcome is outcome]:
+            names = ", ".join(dict.fromkeys(record.benchmark for record in own))
+            # A case that ran may still have a finding against it.
+            word = "ran" if outcome is Outcome.OK else outcome.value
+            style = "" if outcome is Outcome.OK else STYLES[verdict_of(own[0]).value]
+            table.add_row(Text(word, style), Text(words.plain(f"{words.plural(len(own), 'case')} of {names}")))
+    return table
+
+
 def _devices(records: list[Record]) -> str:
-    counts = Counter(record.device for record in records)
-    indices = sorted(device.index for device in counts)
-    if len(counts) == 1:
-        label = records[0].device.label
-    elif indices == list(range(indices[0], indices[-1] + 1)):
-        label = f"GPU {indices[0]}-{indices[-1]}"
-    else:
-        label = "GPU " + ",".join(map(str, indices))
+    counts = Counter(device for record in records for device in record.group or [record.device])
+    label = _label(list(counts))
     repeats = max(counts.values())
     return f"{label} x{repeats}" if repeats > 1 else label
 
 
+def _label(devices: list[DeviceInfo]) -> str:
+    indices = sorted(device.index for device in devices)
+    if len(devices) == 1:
+        return devices[0].label
+    if indices == list(range(indices[0], indices[-1] + 1)):
+        return f"GPU {indices[0]}-{indices[-1]}"
+    return "GPU " + ",".join(map(str, indices))
+
+
 def _metrics(records: list[Record], brief: bool) -> str:
     by_name: dict[str, list[Measurement]] = defaultdict(list)
+    shares: dict[str, list[float]] = defaultdict(list)
     for record in records:
-        for name, measured in (words.key_metrics(record) if brief else record.metrics).items():
-            by_name[name].append(measured)
-    return "\n".join(f"{name} {_spread(found)}" for name, found in by_name.items())
+        for name, shown_as in (_headlines(record) if brief else {name: name for name in record.metrics}).items():
+            by_name[shown_as].append(record.metrics[name])
+            if share := expected.share_of_peak(record, name):
+                shares[shown_as].append(share)
+    of_peak = {name: f", {statistics.median(found):.0%} of peak" for name, found in shares.items()}
+    return "\n".join(f"{name} {_spread(found)}{of_peak.get(name, '')}" for name, found in by_name.items())
+
+
+def _headlines(record: Record) -> dict[str, str]:
+    matches = (re.fullmatch(_HEADLINES.get(record.benchmark, ""), name) for name in record.metrics)
+    return {match[0]: match[1] for match in matches if match} or {name: name for name in words.key_metrics(record)}
 
 
 def _spread(found: list[Measurement]) -> str:
@@ -84,10 +124,30 @@ def _spread(found: list[Measurement]) -> str:
     return f"{middle} ({words.number(min(numbers))} to {words.number(max(numbers))})"
 
 
-def _show_finding(console: Console, finding: Finding, directory: Path) -> None:
-    style = STYLES["fail" if finding.verdict is Verdict.FAIL else "inconclusive"]
-    line(console, "\n", (words.title(finding), style))
-    line(console, "  ", finding.message)
-    line(console, "  ", ("Next: ", "bold"), finding.next_step)
-    if finding.log:
-        line(console, "  ", ("Log: ", "bold"), str(directory / finding.log))
+def _show_findings(console: Console, findings: list[Finding], directory: Path) -> None:
+    # The same trouble on several GPUs is shown once.
+    alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        on_gpu = finding.device and finding.device.is_gpu and finding.device.name
+        alike[finding.verdict, finding.cause, finding.next_step, None if on_gpu else finding].append(finding)
+    troubles = [group for group in alike.values() if group[0].verdict is not Verdict.PASS][:_FINDINGS_SHOWN]
+    warnings = [group for group in alike.values() if group[0].verdict is Verdict.PASS]
+    warnings = warnings[: min(_WARNINGS_SHOWN, _FINDINGS_SHOWN - len(troubles))]
+    for group in warnings:
+        line(console, (f"{words.title(group[0])}{_also(group)}", STYLES["inconclusive"]))
+        line(console, "  ", group[0].message)
+    for group in troubles:
+        finding = group[0]
+        line(console, "\n", (f"{words.title(finding)}{_also(group)}", STYLES[finding.verdict.value]))
+        line(console, "  ", finding.message)
+        line(console, "  ", ("Next: ", "bold"), finding.next_step)
+        if finding.log and finding.benchmarks:
+            line(console, "  ", ("Log: ", "bold"), str(directory / finding.log))
+    if left := len(findings) - sum(map(len, troubles + warnings)):
+        line(console, f"The report has {words.plural(left, 'more finding')}.")
+
+
+def _also(group: list[Finding]) -> str:
+    others = list(dict.fromkeys(each.device for each in group if each.device and each.device != group[0].device))
+    more = sum(each.device == group[0].device for each in group) - 1
+    return (f", and {more} more like it" if more else "") + (f"; also on {_label(others)}" if others else "")

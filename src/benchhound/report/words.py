@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from benchhound.judge import health
 from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
 from benchhound.record import DeviceInfo, Inventory, Measurement, Outcome, Record
 
@@ -43,15 +44,19 @@ def plural(count: int, noun: str) -> str:
 
 def device(info: DeviceInfo) -> str:
     """Enough to find the card in the rack."""
-    return f"{info.label} ({', '.join(filter(None, (info.id, info.bus)))})" if info.is_gpu and info.name else info.label
+    is_known = info.is_gpu and (info.name or info.bus)
+    return f"{info.label} ({', '.join(filter(None, (info.id, info.bus)))})" if is_known else info.label
 
 
 def headline(node: NodeVerdict) -> str:
     counts = Counter(record.outcome for record in node.records)
     failed = sum(count for outcome, count in counts.items() if outcome.failed)
     total = plural(len(node.records), "case")
+    warnings = sum(finding.verdict is Verdict.PASS for finding in node.findings)
     if node.verdict is Verdict.PASS:
-        return f"{counts[Outcome.OK]} of {total} passed"
+        return f"{counts[Outcome.OK]} of {total} passed" + (f", with {plural(warnings, 'warning')}" if warnings else "")
+    if node.records and counts[Outcome.OK] == len(node.records):
+        return f"{total} ran, with {plural(len(node.findings) - warnings, 'finding')}"
     unmeasured = len(node.records) - failed - counts[Outcome.OK]
     parts = [(failed, "failed"), (unmeasured, "not measured"), (counts[Outcome.OK], "passed")]
     return f"of {total}, " + ", ".join(f"{count} {what}" for count, what in parts if count)
@@ -77,12 +82,20 @@ def software(inventory: Inventory) -> str:
 
 def not_applicable(node: NodeVerdict) -> str:
     names = ", ".join(dict.fromkeys(record.benchmark for record in node.not_applicable))
+    if names and node.inventory.gpus:
+        return f"Not applicable to this hardware: {names}."
     return f"No GPU was found, so only the CPU and memory were checked. Not run on a GPU: {names}." if names else ""
+
+
+def health_checks(node: NodeVerdict) -> list[str]:
+    """Such as "passed: ecc, remap"."""
+    return [f"{status}: {', '.join(names)}" for status, names in health.coverage(node).items()]
 
 
 def title(finding: Finding) -> str:
     where = f" on {device(finding.device)}" if finding.device else ""
-    return f"{', '.join(finding.benchmarks) or finding.metric}{where}: {_KINDS[finding.kind]} ({finding.cause})"
+    kind = "warning" if finding.verdict is Verdict.PASS else _KINDS[finding.kind]
+    return f"{', '.join(finding.benchmarks) or finding.metric}{where}: {kind} ({finding.cause})"
 
 
 def key_metrics(record: Record) -> dict[str, Measurement]:

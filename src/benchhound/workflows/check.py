@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from benchhound.judge import expected
+from benchhound.judge import declared, expected, health
 from benchhound.judge.verdict import Examiner
 from benchhound.plan import devices, workloads
 from benchhound.plan.workloads import Request
 from benchhound.store.run_directory import Manifest
+from benchhound.workflows import expect
 
 # Each entry: where, the benchmark, and its parameters. A GPU can be right in one precision and wrong
 # in another, so longer levels burn in more of them.
+_HEALTH = [("gpu", health.GPU, ""), ("cpu", health.HOST, "")]
 _SPEEDS = [
     ("gpu", "gemm-flops", ""),
     ("gpu", "mem-bw", ""),
@@ -19,7 +23,7 @@ _SPEEDS = [
     ("cpu", "gemm-flops", "precision=fp64,fp32"),
     ("cpu", "cpu-stream", ""),
 ]
-LEVELS = {
+_LOADS = {
     "quick": [("gpu", "gpu-burn", "time=8 precision=fp16"), ("cpu", "gpu-burn", "time=4"), *_SPEEDS],
     "standard": [
         *[("gpu", "gpu-burn", f"time=90 precision={precision}") for precision in ("fp16", "fp32", "fp64")],
@@ -32,9 +36,11 @@ LEVELS = {
         *_SPEEDS,
     ],
 }
+# Health is read again after the load, which shows what the load has caused.
+LEVELS = {"health": _HEALTH, **{level: [*_HEALTH, *load, *_HEALTH] for level, load in _LOADS.items()}}
 
 
-def request(level: str, device: str, timeout: float | None) -> Request:
+def request(level: str, device: str, timeout: float | None, expectations: Sequence[str] = ()) -> Request:
     """`device` narrows the GPUs. The CPU and host memory are always checked."""
     selector = devices.parse(device)
     gpus = ",".join("cuda" if part in ("auto", "all") else part for part in selector.split(",") if part != "cpu")
@@ -45,9 +51,11 @@ def request(level: str, device: str, timeout: float | None) -> Request:
                 [name], settings.split(), device=gpus if where == "gpu" else "cpu", timeout=timeout
             ).workloads
             suite.append(replace(workload, optional=where == "gpu" and selector in ("auto", "all")))
-    return Request(suite)
+    return Request(expect.apply(expectations, suite))
 
 
 def examiners(manifest: Manifest) -> list[Examiner]:
-    """Those that judge a stored run of the command that made it."""
-    return [expected.examine] if manifest.command == "check" else []
+    """Those that judge a stored run of the command that made it. `run` only measures, unless asked for health."""
+    if manifest.command != "check":
+        return [health.examine]
+    return [partial(health.examine, under_load=True), expected.examine, declared.examine]

@@ -11,6 +11,7 @@ import msgspec
 
 from benchhound.backends import local
 from benchhound.backends.connection import Finished, Log
+from benchhound.judge import health
 from benchhound.node.wire import Job
 from benchhound.record import Case, DeviceInfo, Inventory, Metric, Outcome, Problem, Record, Workload
 from benchhound.report.progress import Progress
@@ -38,7 +39,9 @@ class Session:
         timeout = min(most, max(least, *(workload.timeout for workload in workloads)))
         case = Case(f"{self.node}/00-discovery", self.node, 0, DeviceInfo("cpu"))
         self._progress.status("looking at the hardware")
-        (record,) = self.run([Job(case, replace(_DISCOVERY, timeout=timeout))], quiet=True)
+        # Only AMD's GPUs are listed through torch, and the passive checks must work without it.
+        params = {"may_import_torch": any(workload.benchmark not in health.BENCHMARKS for workload in workloads)}
+        (record,) = self.run([Job(case, replace(_DISCOVERY, timeout=timeout, params=params))], quiet=True)
         inventory = msgspec.convert(record.facts, Inventory)
         if record.outcome is Outcome.OK:
             return inventory

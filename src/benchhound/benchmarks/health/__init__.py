@@ -1,0 +1,1 @@
+"""Passive checks. They put no load on anything and only record readings, which `judge/health/` judges."""

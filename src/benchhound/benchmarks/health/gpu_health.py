@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Any
+
+from benchhound import Context, Metric, Param, benchmark
+from benchhound.benchmarks.health import logs
+from benchhound.node import amdgpu, host, inventory, nvml, sensors
+from benchhound.node.context import Failure
+from benchhound.record import Outcome
+
+_SLOWDOWN = 0x8
+_CHECKS = "ecc remap throttle pcie nvlink fabric recovery processes xid"
+
+
+@benchmark(
+    "gpu-health",
+    params=[
+        Param("kernel_log", None, "Absolute path of a saved kernel log, to read in place of dmesg."),
+        Param("fabric_log", "/var/log/fabricmanager.log", "The fabric manager's log, read if it is there."),
+        Param("sysfs", "/sys", "Where the kernel's files for AMD GPUs are mounted."),
+        Param("skip", None, "Checks to leave out.", many=True, choices=_CHECKS.split()),
+    ],
+    metrics=[Metric("gpus")],
+    scope="node",
+    timeout=60,
+    verified="Every reading is judged, and one that could not be taken is inconclusive.",
+)
+def gpu_health(ctx: Context, kernel_log: str | None, fabric_log: str, sysfs: str, skip: list[str] | None) -> None:
+    """ECC, row remaps, throttling, PCIe, NVLink, fabric, lost GPUs, other processes, Xid and SXid."""
+    ctx.phase("asking the GPU driver")
+    driver = nvml.driver()
+    cards = [{"id": identity, **amdgpu.read(slot)} for identity, slot in amdgpu.slots(Path(sysfs)).items()]
+    if inventory.has_nvidia(driver):
+        if "xid" not in (skip or []):
+            _read_logs(ctx, kernel_log, fabric_log)  # first, since they say why a GPU hangs
+        if not driver.get("count"):
+            raise inventory.broken_driver(driver, "NVML finds no GPU" if driver else "libnvidia-ml.so.1 is missing")
+        for index in range(driver["count"]):
+            ctx.phase(f"reading the GPU that nvidia-smi numbers {index}")
+            cards.append(_read_nvidia(index))
+            ctx.note(cards=cards)
+    elif not cards and "AMD" in host.gpus_on_bus():
+        raise Failure("AMD hardware is present, but amdgpu drives none of it.", Outcome.ERROR, "gpu_driver")
+    elif not cards:
+        raise Failure("No GPU was found.", Outcome.UNSUPPORTED, "no_gpu")
+    ctx.note(cards=cards)
+    ctx.report("gpus", len(cards))
+    identities = [card["id"] for card in cards if "id" in card]
+    ctx.verify(len(set(identities)) == len(identities), "The driver gives two GPUs the same UUID.")
+
+
+def _read_logs(ctx: Context, kernel_log: str | None, fabric_log: str) -> None:
+    ctx.phase("reading the kernel log")
+    try:
+        ctx.note(xids=logs.driver_errors(logs.tail(kernel_log) if kernel_log else logs.kernel_log()))
+    except logs.Unreadable as error:
+        ctx.note(kernel_log_unread=str(error))
+    with contextlib.suppress(logs.Unreadable):  # most machines have none, and the kernel logs the same errors
+        ctx.note(switch_errors=logs.switch_errors(logs.tail(fabric_log)))
+
+
+def _read_nvidia(index: int) -> dict[str, Any]:
+    api = nvml.binding()
+    card = sensors.read_by_index(api, index)
+    if card.get("gpu_throttle", 0) & _SLOWDOWN:  # it also blinks when the clocks change
+        time.sleep(0.05)
+        card.update(sensors.read_by_index(api, index, ["gpu_throttle"]))
+    return card

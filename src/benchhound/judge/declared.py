@@ -1,0 +1,79 @@
+"""What the operator says should be there (`--expect`), kept apart from what was found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from benchhound.judge.expected import finding, shortfall
+from benchhound.judge.verdict import Finding, Verdict
+from benchhound.record import Inventory, Outcome, Plan, Record
+
+
+@dataclass(frozen=True)
+class Declared:
+    gpus: int | None = None
+    gpu_model: str | None = None
+    nvlinks: int | None = None
+    pcie_width: int | None = None
+    pcie_generation: int | None = None
+    ib_ports: int | None = None
+    ib_rate: float | None = None
+    # By "<benchmark>[:cpu]/<metric>": a floor, or a ceiling where lower is better.
+    limits: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Declared:
+        return msgspec.convert({k: v for workload in plan.workloads for k, v in workload.expect.items()}, cls)
+
+
+def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
+    """The GPUs' number and model, and the limits. The health checks judge the links."""
+    declared = Declared.of(plan)
+    return {
+        node: [*_gpus(declared, inventory), *_limits(declared, [record for record in records if record.node == node])]
+        for node, inventory in plan.nodes.items()
+    }
+
+
+def _gpus(declared: Declared, inventory: Inventory) -> Iterator[Finding]:
+    if inventory.gpu_problem:  # a finding already, and it leaves the GPUs unknown
+        if declared.gpus or declared.gpu_model:
+            yield finding(Verdict.INCONCLUSIVE, "not_as_declared", "gpus", "The GPUs could not be listed.")
+        return
+    count = len(inventory.gpus)
+    if declared.gpus is not None and count != declared.gpus:
+        masks = [f"{name}={value}" for name, value in inventory.variables.items() if name.endswith("_VISIBLE_DEVICES")]
+        message = f"The number of GPUs is {count}{f' with {masks[0]}' if masks else ''}; expected {declared.gpus}."
+        cause = "gpu_missing" if count < declared.gpus and not masks else "not_as_declared"
+        yield finding(Verdict.FAIL, cause, "gpus", message)
+    elif not count and any((declared.gpu_model, declared.nvlinks, declared.pcie_width, declared.pcie_generation)):
+        yield finding(Verdict.FAIL, "gpu_missing", "gpus", "No GPU was found, but --expect describes some.")
+    for gpu in inventory.gpus:
+        # Whole words, so that A10 does not accept an A100.
+        if declared.gpu_model and not _words(declared.gpu_model) <= _words(gpu.name):
+            message = f"The model is {gpu.name}; expected {declared.gpu_model}."
+            yield replace(finding(Verdict.FAIL, "not_as_declared", "gpu_model", message), device=gpu)
+
+
+def _words(model: str) -> set[str]:
+    return set(model.casefold().replace("-", " ").split())
+
+
+def _limits(declared: Declared, records: list[Record]) -> Iterator[Finding]:
+    for key, limit in sorted(declared.limits.items()):
+        where, _, metric = key.partition("/")
+        benchmark, _, on_cpu = where.partition(":")
+        ran = [record for record in records if record.benchmark == benchmark]
+        on_gpus = not on_cpu and any(record.device.is_gpu for record in ran)
+        ran = [record for record in ran if record.device.is_gpu == on_gpus and record.outcome is Outcome.OK]
+        measured = [r for r in ran if metric in r.metrics and not isinstance(r.metrics[metric].value, str)]
+        if not measured:
+            yield finding(Verdict.INCONCLUSIVE, "not_as_declared", key, f"{key} has a limit, but was not measured.")
+        for record in measured:
+            value, is_ceiling = float(record.metrics[metric].value), record.metrics[metric].better == "lower"
+            if value > limit if is_ceiling else value < limit:
+                expected = f"at {'most' if is_ceiling else 'least'} {limit:,.10g} (--expect)"
+                yield shortfall(record, metric, expected, "beyond_limit")

@@ -1,0 +1,98 @@
+"""Passive health: judges the readings of `gpu-health` and `host-health`, and the monitor's samples.
+
+A finding's `metric` is the name of its check, then perhaps a slash and a detail, as in `xid/79`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from benchhound.judge.declared import Declared
+from benchhound.judge.health import gpus, host, load, xids
+from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node, found
+from benchhound.judge.verdict import Finding, NodeVerdict
+from benchhound.record import Inventory, Outcome, Plan, Record
+
+GPU, HOST = BENCHMARKS = ("gpu-health", "host-health")
+CHECKS = {GPU: (*gpus.CHECKS, "xid"), HOST: ("infiniband", "host_ecc", "scratch")}
+
+
+def examine(plan: Plan, records: list[Record], under_load: bool = False) -> dict[str, list[Finding]]:
+    declared = Declared.of(plan)
+    selectors = {workload.benchmark: workload.device for workload in plan.workloads}
+    skipped = {name for each in plan.workloads if each.benchmark in BENCHMARKS for name in each.params["skip"] or []}
+    by_node = defaultdict(list)
+    for record in sorted(records, key=lambda record: (record.started, record.case)):
+        by_node[record.node].append(record)
+    findings = {}
+    for node, own in by_node.items():
+        every = list(_passive(own, plan.nodes.get(node, Inventory()), declared, selectors))
+        every += load.examine(own, declared) if under_load else []
+        findings[node] = _distinct([each for each in every if check_of(each) not in skipped])
+    return findings
+
+
+def check_of(finding: Finding) -> str:
+    return finding.metric.partition("/")[0]
+
+
+def coverage(node: NodeVerdict) -> dict[str, list[str]]:
+    """The checks by what became of them, so that one that did not look is never taken for a pass."""
+    records = [record for record in node.records if record.benchmark in BENCHMARKS]
+    facts = {name: value for record in records for name, value in record.facts.items()}
+    skipped = {name for record in records for name in record.params["skip"] or []}
+    had = {
+        name: any(r in card for card in facts.get("cards", []) for r in needs)
+        for name, (_, needs) in gpus.CHECKS.items()
+    }
+    applies = had if "cards" in facts else {}
+    if "cards" in facts or "xids" in facts:
+        applies["xid"] = "xids" in facts
+    if "ports" in facts:
+        applies |= {"infiniband": bool(facts["ports"]), "host_ecc": bool(facts["memory_errors"]), "scratch": True}
+    groups: dict[str, list[str]] = {
+        status: [] for status in ("failed", "not read", "warning", "passed", "skipped", "not applicable")
+    }
+    for name, looked in applies.items():
+        verdicts = {finding.verdict for finding in node.findings if check_of(finding) == name}
+        statuses = {
+            "skipped": name in skipped,
+            "failed": FAIL in verdicts,
+            "not read": UNSURE in verdicts,
+            "warning": WARN in verdicts,
+            "passed": looked,
+        }
+        groups[next((status for status, holds in statuses.items() if holds), "not applicable")].append(name)
+    return {status: names for status, names in groups.items() if names}
+
+
+def _passive(
+    records: Sequence[Record], inventory: Inventory, declared: Declared, selectors: dict[str, str]
+) -> Iterator[Finding]:
+    first: dict[str, Record] = {}
+    for record in records:
+        if record.benchmark not in BENCHMARKS:
+            continue
+        before = first.setdefault(record.benchmark, record)
+        selector = selectors.get(record.benchmark, "auto")
+        node = Node(inventory, declared, selector, record.facts, before.facts, record.outcome is Outcome.OK)
+        if record.benchmark == GPU:
+            seen = [*xids.examine(node), *gpus.examine(node)]
+        else:
+            free = record.metrics.get("scratch_free")
+            seen = list(host.examine(node, float(free.value) if free else None))
+        yield from (replace(finding, log=record.log) for finding in seen)
+    # NVML may be content while CUDA will not start, and with no GPU benchmark nothing else would say so.
+    problem = inventory.gpu_problem
+    if GPU in selectors and problem and not any(record.cause == problem.cause for record in records):
+        yield found(FAIL if problem.outcome.failed else UNSURE, problem.cause, "driver", problem.message)
+
+
+def _distinct(findings: list[Finding]) -> list[Finding]:
+    """A fault that was seen at several moments is one finding: the gravest, and of those the latest."""
+    kept = {}
+    for finding in sorted(findings, key=lambda finding: finding.verdict is FAIL):
+        kept[finding.cause, finding.metric, finding.device or finding.message] = finding
+    return list(kept.values())

@@ -1,0 +1,82 @@
+"""One reading of a node's health, and which device each part of it is about."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from benchhound.judge import expected
+from benchhound.judge.declared import Declared
+from benchhound.judge.verdict import Finding, Verdict
+from benchhound.plan import devices
+from benchhound.record import DeviceInfo, Inventory
+
+FAIL, UNSURE, WARN = Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS
+
+# A GPU's readings by name, as `node/sensors.py` and `node/amdgpu.py` take them.
+Card = dict[str, Any]
+
+
+def found(verdict: Verdict, cause: str, check: str, message: str, device: DeviceInfo | None = None) -> Finding:
+    return replace(expected.finding(verdict, cause, check, message), device=device)
+
+
+@dataclass(frozen=True)
+class Node:
+    inventory: Inventory
+    declared: Declared
+    selector: str  # -d
+    facts: dict[str, Any]
+    first: dict[str, Any]  # the same check's facts at the start of the run, to tell growth from history
+    is_complete: bool = True  # the check reached its end
+
+    @cached_property
+    def cards(self) -> list[Card]:
+        cards: list[Card] = self.facts.get("cards", [])
+        # A lost card may not say which it is, but it can only be the one of CUDA's that NVML did not find.
+        nameless = [card for card in cards if "id" not in card and not card.get("denied")]
+        unfound = [gpu for gpu in self.inventory.gpus if not any(_holds(card, gpu) for card in cards)]
+        if self.is_complete and len(nameless) == len(unfound) == 1:
+            return [
+                {**card, "id": unfound[0].id, "bus": unfound[0].bus} if card is nameless[0] else card for card in cards
+            ]
+        return cards
+
+    @cached_property
+    def selected(self) -> list[DeviceInfo] | None:
+        """None when the whole node is meant, which includes GPUs too sick for CUDA to list."""
+        masked = any(name.endswith("_VISIBLE_DEVICES") for name in self.inventory.variables)
+        if self.inventory.gpu_problem or (not masked and {"auto", "all", "cuda"} & set(self.selector.split(","))):
+            return None
+        return [device for device, _ in devices.select(self.selector, "devices", self.inventory)]
+
+    def is_judged(self, card: Card) -> bool:
+        return self.selected is None or any(_holds(card, device) for device in self.selected)
+
+    def listed(self, card: Card) -> DeviceInfo | None:
+        """The device that benchmarks on this card ran on."""
+        return next((gpu for gpu in self.inventory.gpus if _holds(card, gpu)), None)
+
+    def device(self, card: Card) -> DeviceInfo | None:
+        if (listed := self.listed(card)) or "id" not in card:
+            return listed
+        # It has no number, since NVML's would be taken for another GPU's.
+        return DeviceInfo(card["id"], "rocm" if card.get("vendor") == "AMD" else "cuda", bus=card.get("bus", ""))
+
+    def peers(self, card: Card) -> list[Card]:
+        return [other for other in self.cards if other is not card and other.get("name") == card.get("name")]
+
+    def growth(self, card: Card, counter: str) -> int:
+        then = [
+            each[counter]
+            for each in self.first.get("cards", [])
+            if each.get("id") == card.get("id") and counter in each
+        ]
+        return int(card[counter] - then[0]) if then and counter in card else 0
+
+
+def _holds(card: Card, device: DeviceInfo) -> bool:
+    """By UUID. A MIG slice has its own and a lost card gives none, which leaves the bus address."""
+    by_bus = device.id.startswith("MIG-") or card.get("mig") or "id" not in card
+    return device.id == card.get("id") or bool(by_bus and device.bus and device.bus == card.get("bus"))

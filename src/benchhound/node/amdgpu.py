@@ -1,0 +1,72 @@
+"""Readings of AMD GPUs, from the amdgpu driver's files in /sys, so that no SMI package is needed."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+from benchhound.node import host
+from benchhound.record import DeviceInfo
+
+_SYS = Path("/sys")
+# The files that may hold each reading, and what to divide by.
+_NUMBERS = {
+    "gpu_usage": (["gpu_busy_percent"], 1),
+    "gpu_temperature": (["hwmon/*/temp2_input", "hwmon/*/temp1_input"], 1e3),  # the junction, else the edge
+    "gpu_power": (["hwmon/*/power1_average", "hwmon/*/power1_input"], 1e6),
+    "gpu_power_limit": (["hwmon/*/power1_cap"], 1e6),
+    "gpu_mem_used": (["mem_info_vram_used"], 1),
+    "gpu_sm_clock": (["hwmon/*/freq1_input"], 1e6),
+    "gpu_mem_clock": (["hwmon/*/freq2_input"], 1e6),
+    "pcie_width": (["current_link_width"], 1),
+}
+
+
+def slots(sysfs: Path = _SYS) -> dict[str, Path]:
+    """Each GPU's folder, by the UUID that HIP gives it: the sixteen digits of its unique id, as bytes."""
+    found = {}
+    for slot in sorted((sysfs / "bus/pci/drivers/amdgpu").glob("*:*")):
+        unique = host.read(slot / "unique_id").zfill(16).encode()
+        found[f"GPU-{uuid.UUID(bytes=unique) if len(unique) == 16 and unique.strip(b'0') else slot.name}"] = slot
+    return found
+
+
+def list_gpus() -> list[DeviceInfo]:
+    """In bus order, which need not be torch's: enough to read them, not to run on them."""
+    return [
+        DeviceInfo(identity, "rocm", index, name(slot), int(_number(slot, ["mem_info_vram_total"]) or 0), slot.name)
+        for index, (identity, slot) in enumerate(slots().items())
+    ]
+
+
+def name(slot: Path) -> str:
+    return host.read(slot / "product_name") or "AMD GPU"
+
+
+def sample(slot: Path) -> dict[str, Any]:
+    card: dict[str, Any] = {}
+    for reading, (files, unit) in _NUMBERS.items():
+        if (value := _number(slot, files)) is not None:
+            card[reading] = value / unit
+    counts = {path.name: host.read(path) for path in slot.glob("ras/*_err_count")}
+    if silent := sorted(file for file, text in counts.items() if "ue:" not in text):
+        card["unread"] = {"gpu_uncorrected_ecc": f"ras/{silent[0]} gave no count"}
+    for reading, kind in (("gpu_corrected_ecc", "ce"), ("gpu_uncorrected_ecc", "ue")):
+        if found := re.findall(rf"^{kind}: (\d+)", "\n".join(counts.values()), re.M):
+            card[reading] = sum(map(int, found))
+    return card
+
+
+def read(slot: Path) -> dict[str, Any]:
+    card = {"vendor": "AMD", "name": name(slot), "bus": slot.name, **sample(slot)}
+    if (pages := slot / "ras/gpu_vram_bad_pages").exists():
+        flags = re.findall(r": ([RPF])$", host.read(pages), re.M)  # reserved, pending, or failed to be
+        card["remap"] = {"pending": flags.count("P"), "failed": flags.count("F")}
+    return card
+
+
+def _number(slot: Path, patterns: list[str]) -> int | None:
+    texts = (host.read(path) for pattern in patterns for path in slot.glob(pattern))
+    return next((int(text) for text in texts if text.isdigit()), None)

@@ -1,0 +1,181 @@
+"""Readings of NVIDIA GPUs through NVML. Any call here can hang, so only an expendable process makes one."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Iterable
+from typing import Any, Callable
+
+from benchhound.node import nvml
+
+_INVALID_ARGUMENT, _NOT_SUPPORTED, _NO_FUNCTION, _GPU_LOST, _RESET_REQUIRED, _VERSION_MISMATCH = 2, 3, 13, 15, 16, 25
+_RECOVERY_ACTION_FIELD = 230
+_NVLINK_RECOVERY_FIELD, _NVLINK_CRC_FIELD = 162, 163
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal")  # by NVML's value type
+
+# Takes the binding and a device's handle.
+Reader = Callable[[Any, Any], Any]
+
+
+def _either(first: Reader, second: Reader) -> Reader:
+    """For what drivers of different ages offer under different names."""
+
+    def read(api: Any, gpu: Any) -> Any:
+        try:
+            return first(api, gpu)
+        except (api.NVMLError, AttributeError):
+            return second(api, gpu)
+
+    return read
+
+
+def _fields(api: Any, gpu: Any, wanted: list[Any]) -> int:
+    """The sum of some fields."""
+    total = 0
+    for field in api.nvmlDeviceGetFieldValues(gpu, wanted):
+        if field.nvmlReturn:
+            raise api.NVMLError(field.nvmlReturn)
+        total += getattr(field.value, _VALUE_MEMBERS[field.valueType])
+    return total
+
+
+def _filled(call: Any, gpu: Any, structure: Any) -> Any:
+    call(gpu, ctypes.byref(structure))
+    return structure
+
+
+def _fabric(info: Any) -> dict[str, int] | None:
+    return {"state": info.state, "status": info.status} if info.state else None
+
+
+def _nvlinks(api: Any, gpu: Any) -> list[int] | None:
+    """The links that are up, or None if the GPU has none at all."""
+    states = {}
+    for link in range(api.NVML_NVLINK_MAX_LINKS):
+        try:
+            states[link] = api.nvmlDeviceGetNvLinkState(gpu, link)
+        except api.NVMLError as error:
+            if error.value not in (_INVALID_ARGUMENT, _NOT_SUPPORTED):
+                raise
+    return [link for link, state in states.items() if state == 1] if states else None
+
+
+def _nvlink_counters(api: Any, gpu: Any) -> int:
+    kinds = (api.NVML_NVLINK_ERROR_DL_RECOVERY, api.NVML_NVLINK_ERROR_DL_CRC_DATA)
+    return sum(api.nvmlDeviceGetNvLinkErrorCounter(gpu, link, k) for link in _nvlinks(api, gpu) or [] for k in kinds)
+
+
+def _nvlink_fields(api: Any, gpu: Any) -> int:
+    fields = (_NVLINK_RECOVERY_FIELD, _NVLINK_CRC_FIELD)
+    return _fields(api, gpu, [(field, link) for link in _nvlinks(api, gpu) or [] for field in fields])
+
+
+def _ecc(kind: int) -> Reader:
+    # Since the driver was loaded: the lifetime count is history.
+    return lambda api, gpu: api.nvmlDeviceGetTotalEccErrors(gpu, kind, api.NVML_VOLATILE_ECC)
+
+
+MONITORED: dict[str, Reader] = {
+    "gpu_usage": lambda api, gpu: api.nvmlDeviceGetUtilizationRates(gpu).gpu,
+    "gpu_temperature": lambda api, gpu: api.nvmlDeviceGetTemperature(gpu, api.NVML_TEMPERATURE_GPU),
+    "gpu_power": lambda api, gpu: api.nvmlDeviceGetPowerUsage(gpu) / 1e3,
+    "gpu_power_limit": lambda api, gpu: api.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1e3,
+    "gpu_mem_used": lambda api, gpu: api.nvmlDeviceGetMemoryInfo(gpu).used,
+    "gpu_sm_clock": lambda api, gpu: api.nvmlDeviceGetClockInfo(gpu, api.NVML_CLOCK_SM),
+    "gpu_mem_clock": lambda api, gpu: api.nvmlDeviceGetClockInfo(gpu, api.NVML_CLOCK_MEM),
+    "gpu_throttle": _either(
+        lambda api, gpu: api.nvmlDeviceGetCurrentClocksEventReasons(gpu),
+        lambda api, gpu: api.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
+    ),
+    "gpu_corrected_ecc": _ecc(0),
+    "gpu_uncorrected_ecc": _ecc(1),
+    "pcie_width": lambda api, gpu: api.nvmlDeviceGetCurrPcieLinkWidth(gpu),
+    "pcie_generation": lambda api, gpu: api.nvmlDeviceGetCurrPcieLinkGeneration(gpu),
+}
+_IDENTITY: dict[str, Reader] = {
+    "id": lambda api, gpu: api.nvmlDeviceGetUUID(gpu),
+    "name": lambda api, gpu: api.nvmlDeviceGetName(gpu),
+    "bus": lambda api, gpu: "{0.domain:04x}:{0.bus:02x}:{0.device:02x}.0".format(api.nvmlDeviceGetPciInfo(gpu)),
+    "serial": lambda api, gpu: api.nvmlDeviceGetSerial(gpu),
+    "vbios": lambda api, gpu: api.nvmlDeviceGetVbiosVersion(gpu),
+    "mig": lambda api, gpu: bool(api.nvmlDeviceGetMigMode(gpu)[0]),
+    "pcie_max_width": lambda api, gpu: api.nvmlDeviceGetMaxPcieLinkWidth(gpu),
+    "pcie_max_generation": lambda api, gpu: api.nvmlDeviceGetMaxPcieLinkGeneration(gpu),  # capped by the slot
+}
+# A driver too old to have these calls has no such state either.
+_RECENT: dict[str, Reader] = {
+    "sram_worn_out": lambda api, gpu: bool(
+        _filled(api.nvmlDeviceGetSramEccErrorStatus, gpu, api.c_nvmlEccSramErrorStatus_v1_t()).bThresholdExceeded
+    ),
+    "fabric": _either(
+        lambda api, gpu: _fabric(_filled(api.nvmlDeviceGetGpuFabricInfoV, gpu, api.c_nvmlGpuFabricInfoV_t())),
+        lambda api, gpu: _fabric(_filled(api.nvmlDeviceGetGpuFabricInfo, gpu, api.c_nvmlGpuFabricInfo_t())),
+    ),
+    "recovery_action": lambda api, gpu: _fields(api, gpu, [_RECOVERY_ACTION_FIELD]),
+    "nvlink_errors": _either(_nvlink_counters, _nvlink_fields),
+}
+_READERS: dict[str, Reader] = {
+    **_IDENTITY,
+    **MONITORED,
+    **_RECENT,
+    "ecc_enabled": lambda api, gpu: bool(api.nvmlDeviceGetEccMode(gpu)[0]),
+    "remap": lambda api, gpu: dict(
+        zip(("corrected", "uncorrected", "pending", "failed"), api.nvmlDeviceGetRemappedRows(gpu))
+    ),
+    "retirement_pending": lambda api, gpu: bool(api.nvmlDeviceGetRetiredPagesPendingStatus(gpu)),
+    "pcie_replays": lambda api, gpu: api.nvmlDeviceGetPcieReplayCounter(gpu),
+    "nvlinks": _nvlinks,
+    "processes": lambda api, gpu: [process.pid for process in api.nvmlDeviceGetComputeRunningProcesses(gpu)],
+}
+
+
+def read(api: Any, gpu: Any, names: Iterable[str] = _READERS) -> dict[str, Any]:
+    """What the GPU does not have is left out. What it would not tell is under `unread`, with the reason."""
+    card: dict[str, Any] = {}
+    for name in names:
+        try:
+            value = _READERS[name](api, gpu)
+        except AttributeError:  # an older binding
+            if name not in _RECENT:
+                raise
+        except api.NVMLError as error:
+            _note_error(card, name, error)
+        else:
+            if value is not None:
+                card[name] = value
+    return card
+
+
+def read_by_index(api: Any, index: int, names: Iterable[str] = _READERS) -> dict[str, Any]:
+    card: dict[str, Any] = {"index": index}
+    try:
+        return {**card, **read(api, api.nvmlDeviceGetHandleByIndex(index), names)}
+    except api.NVMLError as error:
+        return {**card, "lost": str(error), "denied": error.value == api.NVML_ERROR_NO_PERMISSION}
+
+
+def handle(api: Any, uuid: str) -> Any:
+    """The card with this UUID, or the one that holds this MIG slice."""
+    found = api.nvmlDeviceGetHandleByUUID(uuid)
+    return api.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(found) if uuid.startswith("MIG-") else found
+
+
+def identities() -> dict[str, dict[str, str]]:
+    """For the inventory, by UUID."""
+    api, cards = nvml.binding(), []
+    with contextlib.suppress(api.NVMLError):
+        cards = [read_by_index(api, index, _IDENTITY) for index in range(api.nvmlDeviceGetCount())]
+    return {
+        c["id"]: {name: str(c[name]) for name in _IDENTITY if name in c and name != "id"} for c in cards if "id" in c
+    }
+
+
+def _note_error(card: dict[str, Any], name: str, error: Any) -> None:
+    too_recent = name in _RECENT and error.value in (_NO_FUNCTION, _INVALID_ARGUMENT, _VERSION_MISMATCH)
+    if error.value == _GPU_LOST:
+        card["lost"] = str(error)
+    elif error.value == _RESET_REQUIRED:
+        card["reset_required"] = True
+    elif error.value != _NOT_SUPPORTED and not too_recent:
+        card.setdefault("unread", {})[name] = str(error)
