@@ -1,0 +1,209 @@
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
+from benchhound.benchmarks.tools import disks, runner
+from benchhound.benchmarks.tools.reading import Reading, Unreadable, entries, entry, json_object, number
+from benchhound.benchmarks.tools.shared_params import BIN_DIR, NUMA
+from benchhound.node.context import Failure
+from benchhound.record import Outcome
+
+FIO = runner.Tool("Install the package fio (apt install fio, dnf install fio).", r"fio-(\S+)", "--version")
+
+_JOBS = {
+    "seq_read": "read",
+    "seq_write": "write",
+    "seq_readwrite": "rw",
+    "rand_read": "randread",
+    "rand_write": "randwrite",
+    "rand_readwrite": "randrw",
+}
+_BLOCK_BYTES = {"seq": 128 << 10, "rand": 4 << 10}
+_COMMON = (
+    "--output-format=json --ioengine=libaio --direct=1 --thread=1 --norandommap=1 --randrepeat=1 "
+    "--lat_percentiles=1 --group_reporting=1 --allow_file_create=0"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    mode: str  # fio's --rw
+    options: dict[str, Any]
+
+    @property
+    def writes(self) -> bool:
+        return self.mode not in ("read", "randread")
+
+    @property
+    def directions(self) -> list[str]:
+        return ["read", "write"] if self.mode.endswith("rw") else ["write" if self.writes else "read"]
+
+
+@benchmark(
+    "disk-benchmark",
+    params=[
+        Param("directory", None, "Folder on the node for the scratch file (the temporary folder)."),
+        Param("file_size", 1024, "MiB in the scratch file, and in the pass that `verify` reads back.", minimum=1),
+        Param("block_devices", [], "Test these devices instead of a scratch file."),
+        Param("destroy_data", False, "Allow writing to `block_devices`. Everything on them is lost."),
+        Param(
+            "verify",
+            None,
+            "Checksum for a pass that writes and reads back (a scratch file: crc32c).",
+            choices=["md5", "crc32", "crc32c", "crc64", "sha1", "sha256", "sha512", "xxhash"],
+        ),
+        Param("enable_seq_precond", False, "First write everything twice."),
+        Param("rand_precond_time", 0, "Seconds of random writes to do first.", minimum=0),
+        *[
+            param
+            for job in _JOBS
+            for param in (
+                Param(f"{job}_runtime", 0 if "write" in job else 60, "Seconds; 0 skips the job.", minimum=0),
+                Param(f"{job}_ramp_time", 10, "Seconds of warm-up.", minimum=0),
+                Param(f"{job}_iodepth", 64, "Requests in flight in each thread.", minimum=1),
+                Param(f"{job}_numjobs", 1 if job.startswith("seq") else 4, "Threads.", minimum=1),
+            )
+        ],
+        BIN_DIR,
+        NUMA,
+    ],
+    metrics=[
+        Metric("<device>_<job>_bs", "bytes"),
+        Metric("<device>_<job>_<direction>_iops", "IOPS", "higher"),
+        Metric("<device>_<job>_<direction>_lat_ns_<percentile>", "ns", "lower"),
+    ],
+    scope="node",
+    timeout=lambda given: (
+        max(1, len(given["block_devices"]))
+        * (
+            600
+            + given["file_size"] / 10
+            + given["enable_seq_precond"] * 12 * 3600
+            + sum(seconds for name, seconds in given.items() if name.endswith("time"))
+        )
+    ),
+    verified="A scratch file is written with checksums and read back, as is a device with `verify`. "
+    "Every job must end without an I/O error.",
+)
+def disk_benchmark(ctx: Context, bin_dir: str | None, numa: int | None, **given: Any) -> None:
+    """Disk IOPS and latency by fio, on a scratch file or on block devices."""
+    fio = runner.Program(ctx, FIO, "fio", bin_dir)
+    runner.bind(numa)
+    # A scratch file is always written first: reading a hole never reaches the disk.
+    planned = jobs({**given, "verify": given["verify"] or (None if given["block_devices"] else "crc32c")})
+    if not any(job.name in _JOBS for job in planned):
+        raise Unsupported("Every job's runtime is 0, so there is nothing to measure.")
+
+    def measure(target: tuple[str, str]) -> None:
+        label, filename = target
+        for job in planned:
+            fio.run(argv(job, filename), partial(parse, device=label, job=job), f"{job.name} on {label}")
+
+    if given["block_devices"]:
+        targets = _devices(given["block_devices"], [job.name for job in planned if job.writes], given["destroy_data"])
+    else:
+        targets = _scratch_file(ctx, given["directory"], given["file_size"] << 20)
+    with targets as each:
+        runner.for_each(each.items(), measure)
+
+
+def jobs(given: dict[str, Any]) -> list[Job]:
+    planned = []
+    if given["verify"]:
+        options = {"size": f"{given['file_size']}m", "verify": given["verify"], "verify_state_save": 0}
+        planned.append(Job("seq_verify", "write", {"iodepth": 16, "verify_fatal": 1, **options}))
+    if given["enable_seq_precond"]:
+        planned.append(Job("seq_precond", "write", {"iodepth": 64, "loops": 2}))
+    if seconds := given["rand_precond_time"]:
+        planned.append(
+            Job("rand_precond", "randwrite", {"iodepth": 64, "numjobs": 4, "time_based": 1, "runtime": seconds})
+        )
+    for name, mode in _JOBS.items():
+        options = {option: given[f"{name}_{option}"] for option in ("runtime", "ramp_time", "iodepth", "numjobs")}
+        if options["runtime"]:
+            planned.append(Job(name, mode, {**options, "time_based": 1, **({"rwmixread": 80} if "rw" in mode else {})}))
+    return planned
+
+
+def argv(job: Job, filename: str) -> list[str]:
+    return [
+        *([] if job.writes else ["--readonly"]),
+        *_COMMON.split(),
+        f"--name={job.name}",
+        "--filename=" + filename.replace(":", r"\:"),  # a bare colon separates two files
+        f"--rw={job.mode}",
+        f"--bs={_BLOCK_BYTES[job.name.partition('_')[0]]}",
+        *(f"--{option}={value}" for option, value in job.options.items()),
+    ]
+
+
+def parse(text: str, device: str, job: Job) -> Reading:
+    if wrong := re.search(r"^(\w+: verify failed|verify: bad ).*", text, re.M):
+        return Reading(failure=WrongAnswer(f"{device} gave back other data than was written to it: {wrong[0]}"))
+    (result, *_) = entries(json_object(text, "jobs"), "jobs") or [None]
+    error = number(entry(result, "error"))
+    if error is None:
+        raise Unreadable("it does not say how the job ended")
+    if error:
+        reason = os.strerror(int(min(error, 4095)))
+        cause = "permission_denied" if error in (1, 13) else "exit_status"
+        return Reading(failure=Failure(f"fio's {job.name} on {device} failed: {reason}.", Outcome.ERROR, cause))
+    prefix = f"{device}_{job.name}"
+    reading = Reading({f"{prefix}_bs": number(entry(result, "job options", "bs"))})
+    if "verify" in job.options:
+        written, checked = (number(entry(result, direction, "io_bytes")) for direction in ("write", "read"))
+        if not written or checked != written:
+            raise Unreadable("it does not show that all it wrote was read back")
+        reading.facts["bytes_verified"] = int(written)
+        return reading  # checksumming slows it, so its speed says nothing about the disk
+    for direction in job.directions:
+        reading.metrics[f"{prefix}_{direction}_iops"] = number(entry(result, direction, "iops"))
+        for percentile in (95.0, 99.0, 99.9):
+            latency = entry(result, direction, "lat_ns", "percentile", f"{percentile:f}")
+            reading.metrics[f"{prefix}_{direction}_lat_ns_{percentile}"] = number(latency)
+    return reading
+
+
+@contextlib.contextmanager
+def _devices(names: list[str], writing: list[str], destroy_data: bool) -> Iterator[dict[str, str]]:
+    """All are checked before any is touched."""
+    if relative := [name for name in names if not Path(name).is_absolute()]:
+        raise Unsupported(f"block_devices takes absolute paths such as /dev/nvme1n1, not '{relative[0]}'.")
+    paths = list({disks.device_number(path): path for path in (Path(name).resolve() for name in names)}.values())
+    if writing and not destroy_data:
+        raise Unsupported(
+            f"{', '.join(writing)} would overwrite {', '.join(map(str, paths))}, so nothing ran. "
+            "If all data there may be lost, add -p destroy_data."
+        )
+    with contextlib.ExitStack() as claims:
+        for path in paths if writing else ():
+            claims.enter_context(disks.claim(path))
+        yield {path.name: str(path) for path in paths}
+
+
+@contextlib.contextmanager
+def _scratch_file(ctx: Context, directory: str | None, size: int) -> Iterator[dict[str, str]]:
+    folder = Path(directory or tempfile.gettempdir()).expanduser()
+    if not folder.is_absolute() or not folder.is_dir():
+        raise Unsupported(f"directory must be the absolute path of a folder on the node, and '{folder}' is not.")
+    kind = disks.file_system(folder)
+    ctx.note(file_system=kind)
+    if kind in ("tmpfs", "ramfs"):
+        raise Unsupported(f"{folder} is in memory ({kind}). Name a folder on the disk with -p directory=FOLDER.")
+    if shutil.disk_usage(folder).free < 1.1 * size:
+        raise Unsupported(f"{folder} has no room for {size >> 20} MiB. Lower -p file_size, or change -p directory.")
+    # The file has no name, so not even SIGKILL leaves it behind.
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        scratch.truncate(size)
+        yield {"scratch": f"/proc/{os.getpid()}/fd/{scratch.fileno()}"}

@@ -1,0 +1,129 @@
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
+from benchhound.benchmarks.tools import runner
+from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
+from benchhound.benchmarks.tools.shared_params import BIN_DIR, NUMA
+
+_VERSION = r"[nr]ccl-tests version (\S+)"
+NCCL_TESTS = runner.Tool("Build github.com/NVIDIA/nccl-tests and give -p bin_dir= its build folder.", _VERSION)
+RCCL_TESTS = runner.Tool("Build github.com/ROCm/rccl-tests and give -p bin_dir= its build folder.", _VERSION)
+
+_PROGRAMS = {
+    "allreduce": "all_reduce_perf",
+    "allgather": "all_gather_perf",
+    "broadcast": "broadcast_perf",
+    "reduce": "reduce_perf",
+    "reducescatter": "reduce_scatter_perf",
+    "alltoall": "alltoall_perf",
+}
+_FLAGS = {
+    "minbytes": "-b",
+    "maxbytes": "-e",
+    "stepfactor": "-f",
+    "ngpus": "-g",
+    "check": "-c",
+    "iters": "-n",
+    "warmup_iters": "-w",
+    "data_type": "-d",
+}
+_PARAMS = [
+    Param("operation", ["allreduce"], "Collectives.", choices=list(_PROGRAMS)),
+    Param("ngpus", None, "GPUs to use (all that are selected).", int, minimum=1),
+    Param("minbytes", "8", "Smallest size; K, M and G are powers of 1024."),
+    Param("maxbytes", "8G", "Largest size."),
+    Param("stepfactor", 2, "Each size is this many times the last.", minimum=2),
+    Param("check", 1, "Iterations whose data is checked at each size.", minimum=0),
+    Param("iters", 20, "Timed iterations.", minimum=1),
+    Param("warmup_iters", 5, "Untimed iterations.", minimum=0),
+    Param("graph_iters", 0, "Launches as a CUDA graph; 0 uses none.", minimum=0),
+    # The program takes any other name as float, with only a warning.
+    Param(
+        "data_type", "float", "Element type.", choices=["int8", "int32", "int64", "half", "bfloat16", "float", "double"]
+    ),
+    Param("in_place", False, "Report the in-place figures."),
+    BIN_DIR,
+    NUMA,
+]
+_METRICS = [
+    # The program rounds a small message's bandwidth to 0.00.
+    Metric("<operation>_<bytes>_busbw", "GB/s", "higher", may_be_zero=True),
+    Metric("<operation>_<bytes>_algbw", "GB/s", "higher", may_be_zero=True),
+    Metric("<operation>_<bytes>_time", "µs", "lower"),
+]
+_VERIFIED = "The program compares every size's result with the expected data, unless `check` is 0."
+
+
+@benchmark("nccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", verified=_VERIFIED)
+def nccl_bw(ctx: Context, **given: Any) -> None:
+    """Bandwidth of collectives between this node's GPUs, by nccl-tests."""
+    _measure(ctx, NCCL_TESTS, given)
+
+
+@benchmark("rccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", verified=_VERIFIED)
+def rccl_bw(ctx: Context, **given: Any) -> None:
+    """Bandwidth of collectives between this node's GPUs, by rccl-tests."""
+    _measure(ctx, RCCL_TESTS, given)
+
+
+def argv(given: dict[str, Any]) -> list[str]:
+    flags = {**_FLAGS, **({"graph_iters": "-G"} if given["graph_iters"] else {})}  # older builds lack -G
+    return [word for name, flag in flags.items() for word in (flag, str(given[name]))]
+
+
+def parse(text: str, operation: str, ranks: int, in_place: bool = False) -> Reading:
+    reading, wrong = Reading(), 0.0
+    names: list[str] = []
+    for line in whole_lines(text):
+        cells = line.split()
+        if cells[:3] == ["#", "size", "count"]:
+            names = cells[1:]
+        elif names and len(cells) >= 2 and is_count(cells[0]) and is_count(cells[1]) and int(cells[0]):
+            columns = _columns(names, cells)
+            wrong += sum(number(cell) or 0 for cell in columns.get("#wrong", []))
+            for name in ("time", "algbw", "busbw"):
+                # Each name heads two columns: out of place, then in place.
+                both = columns.get(name, [])
+                reading.metrics[f"{operation}_{cells[0]}_{name}"] = number(both[in_place]) if both[1:] else None
+    summary = re.search(r"^# Out of bounds values\s*: (\d+) (OK|FAILED)", text, re.M)
+    if wrong or (summary and (summary[2] != "OK" or summary[1] != "0")):
+        reading.failure = WrongAnswer(f"{operation} between {ranks} GPUs gave wrong values. The log shows the sizes.")
+    elif not summary:
+        raise Unreadable("it stops before its summary")
+    elif (seen := len(set(re.findall(r"^#\s+Rank\s+(\d+) ", text, re.M)))) != ranks:
+        raise Unreadable(f"it lists {seen} ranks where {ranks} were asked for")
+    return reading
+
+
+def _columns(names: list[str], cells: list[str]) -> dict[str, list[str]]:
+    """Empty for a row that a log line has broken."""
+    if "time" not in names:
+        return {}
+    # Some versions leave `redop` blank, so count from the first number after the type.
+    labels = next((at for at, cell in enumerate(cells[3:], 3) if not cell.isalpha()), len(cells))
+    figures, heads = cells[labels + ("root" in names) :], names[names.index("time") :]
+    if len(figures) != len(heads):
+        return {}
+    return {name: [cell for head, cell in zip(heads, figures) if head == name] for name in heads}
+
+
+def _measure(ctx: Context, tool: runner.Tool, given: dict[str, Any]) -> None:
+    programs = {name: runner.Program(ctx, tool, _PROGRAMS[name], given["bin_dir"]) for name in given["operation"]}
+    selected = len(runner.gpus(ctx, next(iter(programs.values()))))
+    ranks = given["ngpus"] or selected
+    if not 2 <= ranks <= selected:
+        raise Unsupported(f"A collective takes from 2 GPUs up to the {selected} selected, and ngpus is {ranks}.")
+    runner.bind(given["numa"])
+    ctx.note(world_size=ranks, data_checked=bool(given["check"]))
+    words = argv({**given, "ngpus": ranks})
+    # NCCL logs to stdout, in the middle of the table's rows.
+    env = {"NCCL_DEBUG_FILE": os.environ.get("NCCL_DEBUG_FILE", "/dev/stderr")}
+
+    def measure(name: str) -> None:
+        programs[name].run(words, lambda text: parse(text, name, ranks, given["in_place"]), env=env)
+
+    runner.for_each(programs, measure)

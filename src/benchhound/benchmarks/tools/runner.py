@@ -1,0 +1,190 @@
+"""Finds a vendor's program, runs it without a shell, and turns what it printed into an outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, TypeVar
+
+from benchhound.benchmarks.tools.reading import Reading, Unreadable
+from benchhound.node import endings, host
+from benchhound.node.context import Context, Failure, Unsupported
+from benchhound.node.output import Output
+from benchhound.record import DeviceInfo, Outcome
+
+Item = TypeVar("Item")
+
+_MOST_BYTES = 256 << 20  # of each stream, so that a program stuck in a loop cannot fill the node's memory
+_VERSION_SECONDS = 20
+# Containers run as root, which Open MPI refuses unless told twice.
+MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+@dataclass(frozen=True)
+class Tool:
+    how_to_get: str
+    version: str = ""  # a pattern whose group is the version
+    version_flag: str = ""  # without one, the version is looked for in the results
+
+
+@dataclass
+class Ended:
+    status: int
+    text: str  # stderr, then stdout: kept apart so that a warning cannot land in the middle of a number
+    output: Output
+
+
+class Program:
+    """One of a tool's executables, found on this node. The case's keeper holds the deadline."""
+
+    def __init__(self, ctx: Context, tool: Tool, name: str, bin_dir: str | None = None) -> None:
+        self.name = name
+        self.path = find(name, tool.how_to_get, bin_dir)
+        self._ctx, self._tool, self._version = ctx, tool, ""
+        ctx.note(program=self.path)
+        if tool.version_flag:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                said = subprocess.run([self.path, tool.version_flag], capture_output=True, timeout=_VERSION_SECONDS)
+                self._find_version((said.stdout + said.stderr).decode(errors="replace"))
+
+    def start(
+        self, argv: Sequence[str], launcher: Sequence[str] = (), env: Mapping[str, str] | None = None, **options: Any
+    ) -> subprocess.Popen[bytes]:
+        command = [*launcher, self.path, *argv]
+        print(f"$ {shlex.join(command)}", flush=True)
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        # In another locale, numbers have decimal commas.
+        return subprocess.Popen(command, env={**os.environ, "LC_ALL": "C", **(env or {})}, **pipes, **options)
+
+    def run(self, argv: Sequence[str], parse: Callable[[str], Reading], about: str = "", **options: Any) -> None:
+        """Run it once and report what `parse` reads. `about` tells this run from the case's others."""
+        self._ctx.phase(f"running {self.name} {about}".strip())
+        self.report(wait(self.start(argv, **options)), parse, about)
+
+    def report(self, ended: Ended, parse: Callable[[str], Reading], about: str = "") -> None:
+        """Passes only if the exit status, the program's own checks and every expected value all allow it."""
+        self._find_version(ended.text)
+        try:
+            reading = parse(ended.text)
+            if not reading.metrics and not reading.failure:
+                raise Unreadable("it holds no result")
+        except Unreadable as error:
+            raise (self.exited(ended, about) if ended.status else self.unreadable(ended, about, str(error))) from None
+        self._ctx.note(**reading.facts)
+        failure = reading.failure or (self.exited(ended, about) if ended.status else None)
+        if gaps := [name for name, value in reading.metrics.items() if value is None]:
+            self._ctx.note(missing=gaps)
+            others = f" and {len(gaps) - 1} more" if gaps[1:] else ""
+            failure = failure or self.unreadable(ended, about, f"it gives no value for {gaps[0]}{others}")
+        for name, value in reading.metrics.items():
+            try:
+                if value is not None:
+                    self._ctx.report(name, value)
+            except Failure as implausible:
+                failure = failure or implausible
+        if failure:
+            raise failure
+        self._ctx.verify(True, "")  # the checks above are the evidence
+
+    def exited(self, ended: Ended, about: str = "") -> Failure:
+        problem = endings.from_exit(ended.status, ended.output, is_command=False, oom_killer_ran=False)
+        denied = problem.cause == "exit_status" and re.search("permission denied|not permitted", problem.message, re.I)
+        message = f"{self.name} {about}".strip() + f": {problem.message}"
+        return Failure(message, problem.outcome, "permission_denied" if denied else problem.cause)
+
+    def unreadable(self, ended: Ended, about: str, reason: str) -> Failure:
+        self._ctx.note(output_end=ended.text[-2000:])  # all of it is in the log
+        who = f"{self.name} ({self._version or 'version unknown'}) {about}".strip()
+        return Failure(f"The output of {who} cannot be read: {reason}.", Outcome.ERROR, "unreadable_output")
+
+    def _find_version(self, text: str) -> None:
+        if self._tool.version and not self._version and (found := re.search(self._tool.version, text)):
+            self._version = found[1]
+            self._ctx.note(program_version=self._version)
+
+
+def find(name: str, how_to_get: str, bin_dir: str | None = None) -> str:
+    # A relative folder would be read against the case's empty scratch directory.
+    if bin_dir and not Path(bin_dir).expanduser().is_absolute():
+        raise Unsupported(f"bin_dir must be an absolute path on the node, not '{bin_dir}'.")
+    folders = [Path(sys.executable).parent]  # conda puts programs beside the interpreter
+    if prefix := os.environ.get("SB_MICRO_PATH"):
+        folders.append(Path(prefix) / "bin")
+    search = os.pathsep.join([os.environ.get("PATH", os.defpath), *map(str, folders)])
+    if found := shutil.which(str(Path(bin_dir).expanduser() / name)) if bin_dir else shutil.which(name, path=search):
+        return str(Path(found).absolute())
+    where = f"There is no executable {name} in {bin_dir}" if bin_dir else f"{name} is not on PATH"
+    raise Failure(f"{where}. {how_to_get}", Outcome.UNSUPPORTED, "missing_tool")
+
+
+def mpirun() -> str:
+    return find("mpirun", "Install the MPI that the program was built with.")
+
+
+def wait(process: subprocess.Popen[bytes]) -> Ended:
+    """Its output goes to the case's log as it arrives, so that a hang leaves a trace."""
+    assert process.stdout and process.stderr
+    stdout, output = process.stdout.fileno(), Output()
+    kept = {stdout: bytearray(), process.stderr.fileno(): bytearray()}
+    with process:
+        pipes = list(kept)
+        while pipes:
+            gone = process.poll() is not None
+            readable = select.select(pipes, [], [], 0 if gone else 1)[0]
+            if gone and not readable:
+                break  # a child that it left behind holds the pipes open
+            for pipe in readable:
+                data = os.read(pipe, 1 << 16)
+                if not data:
+                    pipes.remove(pipe)
+                output.add(data, is_stdout=pipe == stdout)
+                kept[pipe] += data[: _MOST_BYTES - len(kept[pipe])]
+                print(data.decode("ascii", "backslashreplace"), end="", flush=True)
+    out, err = (data.decode(errors="replace") for data in kept.values())
+    return Ended(process.returncode, f"{err}\n{out}", output)
+
+
+def for_each(items: Iterable[Item], measure: Callable[[Item], None]) -> None:
+    """One bad adapter or disk does not hide the others' results. The first failure is raised at the end."""
+    failures = []
+    for item in items:
+        try:
+            measure(item)
+        except Failure as failure:
+            print(failure, flush=True)
+            failures.append(failure)
+    if failures:
+        first = max(failures, key=lambda failure: failure.outcome.failed)
+        others = f" ({len(failures) - 1} more did not pass: see the log.)" if failures[1:] else ""
+        raise Failure(f"{first}{others}", first.outcome, first.cause)
+
+
+def gpus(ctx: Context, program: Program) -> list[DeviceInfo]:
+    """The case's GPUs, in the order in which the program counts them."""
+    if found := [device for device in ctx.group if device.is_gpu]:
+        return found
+    raise Failure(f"{program.name} needs a GPU, and this case has none.", Outcome.UNSUPPORTED, "no_gpu")
+
+
+def cores(path: str | Path) -> set[int]:
+    """Those in a sysfs list such as 0-3,8 that this process may use."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", host.read(path))
+    return {core for low, high in spans for core in range(int(low), int(high or low) + 1)} & os.sched_getaffinity(0)
+
+
+def bind(numa: int | None) -> None:
+    """What `numactl -N` does: programs started from now on keep to that node's cores."""
+    if numa is not None:
+        own = cores(f"/sys/devices/system/node/node{numa}/cpulist")
+        if not own:
+            raise Unsupported(f"numa={numa}: there is no such NUMA node with cores that this job may use.")
+        os.sched_setaffinity(0, own)
