@@ -1,2 +1,51 @@
-def diagnose() -> None:
-    raise NotImplementedError
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchhound.cli import options
+from benchhound.cli.output import print_json
+
+Results = Annotated[Path, typer.Argument(metavar="RESULTS", help="A run directory or a results-summary.jsonl.")]
+
+
+def diagnose(
+    results: Results,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Judge by SuperBench diagnosis rules instead of by peers.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Expected values, as `benchhound baseline` writes them.")
+    ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The GPU in a results file's nodes, for its published floors.")
+    ] = None,
+    report: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Also write a report: .html, .md, .xlsx, .csv, .xml or .prom. Repeatable."),
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Say which nodes and devices are bad. It needs no rules.
+
+    \b
+    benchhound diagnose outputs/2026-01-05_09-30-00
+    benchhound diagnose results-summary.jsonl --gpu 'NVIDIA A100-SXM4-40GB' --report fleet.html
+    benchhound diagnose results-summary.jsonl --rules rules.yaml --baseline baseline.json
+    """
+    from benchhound.report import as_json, fleet_terminal
+    from benchhound.workflows import diagnose as workflow
+
+    if report:  # the writers take a while to import
+        from benchhound.report import formats
+    chosen = {path: formats.choose(path) for path in report or []}
+    found = workflow.diagnose(results, rules, baseline, gpu)
+    for path, format in chosen.items():
+        formats.write(path, found, format)
+    if json:
+        print_json(as_json.diagnosis(found))
+    else:
+        fleet_terminal.show_diagnosis(found, list(chosen))
+    raise typer.Exit(found.verdict.exit_status)

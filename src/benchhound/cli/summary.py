@@ -1,2 +1,34 @@
-def summary() -> None:
-    raise NotImplementedError
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchhound.cli import options
+from benchhound.cli.diagnose import Results
+from benchhound.cli.output import print_json
+
+
+def summary(
+    results: Results,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="SuperBench summary rules, to choose metrics and statistics.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Tabulate a fleet's results.
+
+    \b
+    benchhound summary results-summary.jsonl
+    benchhound summary results-summary.jsonl --rules summary-rules.yaml --json
+    """
+    from benchhound.report import as_json, fleet_terminal
+    from benchhound.workflows import diagnose as workflow
+
+    found = workflow.summary(results, rules)
+    if json:
+        print_json(as_json.summary(found))
+    else:
+        fleet_terminal.show_summary(found)
+    raise typer.Exit(0 if any(row.metric for row in found.rows) and not found.table.gaps else 3)

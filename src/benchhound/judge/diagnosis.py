@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,7 +45,7 @@ class RuleResult:
     columns: list[int]  # those of the table that it selected and could judge
     baselines: list[float]  # one for each of these columns, for `variance`
     unmatched: list[str]  # patterns that selected nothing
-    violations: dict[int, list[Violation]]  # by row of the table
+    violations: Mapping[int, list[Violation]]  # by row of the table; built on demand
     rejected: NDArray[np.bool_]  # for each row
 
 

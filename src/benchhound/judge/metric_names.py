@@ -7,10 +7,13 @@ from functools import lru_cache
 
 from benchhound.record import Better
 
+_BOOKKEEPING = (
+    r"/return_code$|deterministic_|_correctness$|_error_rate$|_pass$|/abort$|/threads$|_bs$|_count$|/accuracy$"
+)
 # Searched in order, in `<benchmark>/<metric>` in lower case, without annotation, run or rank. Names from before
 # SuperBench 0.4, such as `gemm-flops/FP32` and `kernel-launch/event_overhead`, are here too.
 _SUPERBENCH: list[tuple[str, str, Better | None]] = [
-    (r"/return_code$|deterministic_|_correctness$|_error_rate$|_pass$|/abort$|/threads$|_bs$|_count$", "", None),
+    (_BOOKKEEPING, "", None),
     (r"^gpu-burn/time$", "s", None),
     (r"^monitor/gpu_temperature", "°C", None),
     (r"^monitor/gpu_power", "W", None),
@@ -67,6 +70,11 @@ def describe(key: str) -> tuple[str, Better | None]:
         return _describe(key, torchbench=True)
     benchmark = key.partition("/")[0].partition(":")[0]
     return _describe(f"{benchmark}/{re.sub(r':[0-9]+$', '', key.rpartition('/')[2])}", torchbench=False)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """A status, a setting or a sensor, as opposed to a speed."""
+    return bool(re.search(f"{_BOOKKEEPING}|^monitor/", name.lower()))
 
 
 @lru_cache(maxsize=1 << 14)

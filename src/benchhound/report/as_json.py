@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchhound.judge import causes
+from benchhound.judge.diagnosis import Diagnosis, Summary
 from benchhound.judge.verdict import Finding, RunVerdict
 from benchhound.record import Outcome, Record, Workload
 from benchhound.store.run_directory import REPORT
@@ -30,6 +31,29 @@ def run(verdict: RunVerdict, directory: Path) -> Json:
         ],
         "records": [record(each, directory) for node in verdict.nodes for each in node.records + node.not_applicable],
     }
+
+
+def diagnosis(found: Diagnosis) -> Json:
+    directory = Path(found.source)
+    nodes = [
+        {"node": node.node, "verdict": node.verdict, "findings": [finding(each, directory) for each in node.findings]}
+        for node in found.nodes
+    ]
+    rules = [
+        {
+            "name": rule.name,
+            "category": rule.category,
+            "metrics": len(rule.columns),
+            "unmatched": rule.unmatched,
+            "rejected": int(rule.rejected.sum()),
+        }
+        for rule in found.rules
+    ]
+    return {"verdict": found.verdict, "notes": found.notes, "rules": rules, "nodes": nodes}
+
+
+def summary(found: Summary) -> Json:
+    return {"nodes": len(found.table.nodes), "notes": found.notes, "rows": [vars(row) for row in found.rows]}
 
 
 def dry_run(workloads: Sequence[Workload], node: str) -> Json:

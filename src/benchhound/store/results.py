@@ -16,14 +16,19 @@ import msgspec
 
 from benchhound.errors import InputError
 from benchhound.record import Record
-from benchhound.store import summary
-from benchhound.store.table import Table
+from benchhound.store import files, summary
+from benchhound.store.table import Column, Table
 
 _FORM = 'Each line must be one JSON object with a "node", as in a results-summary.jsonl.'
 
 
-def from_records(records: Iterable[Record]) -> Table:
-    return Table.of(summary.rows(records).items())
+def from_records(records: list[Record]) -> Table:
+    meanings = {
+        Column.of(key).name: (record.metrics[metric].unit, record.metrics[metric].better)
+        for key, record, metric in summary.cells(records)
+        if metric
+    }
+    return replace(Table.of(summary.rows(records).items()), meanings=meanings)
 
 
 def read_summary(path: Path) -> Table:
@@ -42,7 +47,9 @@ def read_baseline(path: Path) -> dict[str, float]:
             entries = json.load(file)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid JSON ({error}). {form}") from error
-    if not isinstance(entries, dict):
+    if isinstance(entries, dict) and "schema" in entries:  # as `baseline --json` prints it
+        entries = entries.get("baseline")
+    if not isinstance(entries, dict) or not entries:
         raise InputError(f"{path} is not a baseline. {form}")
     baseline = {}
     for key, value in entries.items():
@@ -53,6 +60,22 @@ def read_baseline(path: Path) -> dict[str, float]:
         if not math.isfinite(baseline[key]):
             raise InputError(f"{path}: '{key}' is {str(value)[:40]}, not a finite number. {form}")
     return baseline
+
+
+def baseline_text(baseline: dict[str, float]) -> str:
+    return json.dumps(baseline, indent=2) + "\n"
+
+
+def write_baseline(given: Path, baseline: dict[str, float], inputs: Iterable[Path | None]) -> Path:
+    path = given / "baseline.json" if given.is_dir() or not (given.suffix or given.exists()) else given
+    if path.resolve() in [each.resolve() for each in inputs if each] or (path.exists() and not path.is_file()):
+        raise InputError(f"Will not write over {path}. Choose another -o.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(path, baseline_text(baseline))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another -o.") from error
+    return path
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from benchhound.record import Outcome, Record, to_json
 
@@ -18,9 +18,24 @@ def render(records: Iterable[Record]) -> str:
 
 def rows(records: Iterable[Record]) -> dict[str, dict[str, float | str]]:
     found: dict[str, dict[str, float | str]] = defaultdict(dict)
-    for (node, name), own in named(records).items():
-        found[node] |= _columns(name, own)
+    for key, record, metric in cells(records):
+        row = found[record.node]
+        code = _RETURN_CODES.get(record.outcome, _RUNTIME_FAILURE)
+        row[key] = record.metrics[metric].value if metric else row.get(key) or code
     return found
+
+
+def cells(records: Iterable[Record]) -> Iterator[tuple[str, Record, str]]:
+    """Each key with its record and metric. The metric is "" for a return code, which all repeats share."""
+    for (_, name), own in named(records).items():
+        ranked = len({record.device.id for record in own}) > 1
+        repeated = any(record.repeat for record in own)
+        # The rank is the device's own number, so one failed GPU never relabels the others.
+        ranks = [f":{record.device.index}" if ranked else "" for record in own]
+        for record, rank in zip(own, ranks, strict=True):
+            run = f"/{record.repeat}" if repeated else ""
+            yield from ((f"{name}{run}/{metric}{rank}", record, metric) for metric in record.metrics)
+        yield from ((f"{name}/return_code{rank}", record, "") for record, rank in zip(own, ranks, strict=True))
 
 
 def named(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
@@ -48,18 +63,3 @@ def named(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
 def _word(value: object) -> str:
     """Without the slash and the colon, which divide a key."""
     return re.sub(r"[^\w.+-]", "_", "+".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
-
-
-def _columns(name: str, records: list[Record]) -> dict[str, float | str]:
-    ranked = len({record.device.id for record in records}) > 1
-    repeated = any(record.repeat for record in records)
-    columns: dict[str, float | str] = {}
-    codes: dict[str, int] = {}
-    for record in records:
-        # The rank is the device's own number, so one failed GPU never relabels the others.
-        rank = f":{record.device.index}" if ranked else ""
-        run = f"/{record.repeat}" if repeated else ""
-        key = f"{name}/return_code{rank}"
-        codes[key] = codes.get(key) or _RETURN_CODES.get(record.outcome, _RUNTIME_FAILURE)
-        columns |= {f"{name}{run}/{metric}{rank}": each.value for metric, each in record.metrics.items()}
-    return {**columns, **codes}

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from benchhound.record import Better
+
 _KEY = re.compile(r"(?P<path>.*?)(?:/(?P<run>\d{1,9})(?=/[^/]*$))?(?P<last>/[^/]*?)?(?::(?P<rank>\d{1,9}))?", re.DOTALL)
 
 
@@ -46,6 +48,7 @@ class Table:
     texts: dict[tuple[int, int], str] = field(default_factory=dict)  # what stood there instead: "nan", "null", a status
     input_order: list[int] = field(default_factory=list)  # the rows as the input had them
     gaps: list[str] = field(default_factory=list)  # a sentence for each part of the input that could not be used
+    meanings: dict[str, tuple[str, Better | None]] = field(default_factory=dict)  # by name, if the input has them
 
     @classmethod
     def of(cls, rows: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:

@@ -1,0 +1,127 @@
+"""Results that are bad whatever the speed: failed, missing, not finite, zero or wrong."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchhound.judge.fleet.metrics import Measure
+from benchhound.judge.fleet.noise import Floats, grouped
+from benchhound.judge.verdict import Verdict
+from benchhound.store.table import Table
+
+_CODES = {
+    1: "a bad argument",
+    3: "a bad result",
+    4: "a runtime failure",
+    10: "no supported precision",
+    13: "distributed set-up failed",
+    31: "the program is missing",
+    32: "the program failed",
+    33: "its output could not be read",
+    34: "not supported there",
+    124: "timed out",
+}
+_UNSUPPORTED = (10, 34)
+_MUST_BE_SET = re.compile(r"(^gpu_\d+_pass|^tests_pass|_correctness)$")
+_MUST_BE_ZERO = re.compile(r"^(abort|gpu_uncorrected_ecc|gpu_remap_uncorrectable_error)$|_failed_count$")
+_BAD_TEXT = re.compile(r"(?i)[+-]?(nan|inf(inity)?|null|)$|.*(fail|error|exception)")
+
+
+@dataclass(frozen=True)
+class Failure:
+    row: int
+    measure: int
+    cause: str
+    seen: str  # to follow the metric's key
+    verdict: Verdict = Verdict.FAIL
+
+
+def failures(table: Table, measures: list[Measure]) -> Iterator[Failure]:
+    """Those that need no peers. Every run of a metric counts."""
+    measure_at = {place: number for number, each in enumerate(measures) for place in each.places}
+    numeric = ~np.all(np.isnan(table.values), axis=0)
+    for (row, place), text in table.texts.items():
+        if numeric[place] or measures[measure_at[place]].better or _BAD_TEXT.match(text):
+            yield Failure(row, measure_at[place], "not_a_number", f"is {text or 'empty'}")
+    for place, column in enumerate(table.columns):
+        own, number = table.values[:, place], measure_at[place]
+        if column.is_return_code:
+            for row in np.flatnonzero(np.abs(own) > 0).tolist():
+                meaning = f" ({_CODES[own[row]]})" if own[row] in _CODES else ""
+                verdict = Verdict.INCONCLUSIVE if own[row] in _UNSUPPORTED else Verdict.FAIL
+                yield Failure(int(row), number, "benchmark_failed", f"is {own[row]:g}{meaning}", verdict)
+        elif _MUST_BE_SET.search(column.metric):
+            yield from (Failure(int(row), number, "check_failed", "is 0") for row in np.flatnonzero(own == 0))
+        elif _MUST_BE_ZERO.search(column.metric):
+            yield from (
+                Failure(int(row), number, "check_failed", f"is {own[row]:g}") for row in np.flatnonzero(own > 0)
+            )
+
+
+def no_work(measures: list[Measure], values: Floats, rows: NDArray[np.intp]) -> Iterator[Failure]:
+    """`values` is measures by these rows. Zero never passes, even where every node agrees."""
+    empty = values <= 0
+    for number in np.flatnonzero(empty.any(axis=1)):
+        each, own = measures[number], values[number]
+        if each.better:
+            allowed = each.may_be_zero and np.nanmedian(own) <= 5 * each.resolution
+            for place in np.flatnonzero(own < 0 if allowed else empty[number]):
+                yield Failure(int(rows[place]), int(number), "no_work", f"is {own[place]:g}")
+    for members in grouped(each.column.benchmark for each in measures).values():
+        if speeds := [number for number in members if measures[number].better]:
+            for place in np.flatnonzero(empty[speeds].any(axis=0) & ~(values[speeds] > 0).any(axis=0)):
+                zeros = [number for number in speeds if empty[number, place]]
+                yield from (Failure(int(rows[place]), number, "no_work", "is 0") for number in zeros)
+
+
+def disagreements(table: Table, measures: list[Measure], rows: NDArray[np.intp]) -> Iterator[Failure]:
+    """A deterministic model gives the same bits on like hardware."""
+    for number, each in enumerate(measures):
+        if each.column.metric.startswith(("deterministic_loss", "deterministic_act_mean")):
+            own = table.values[rows, each.places[0]]
+            seen, counts = np.unique(own[~np.isnan(own)], return_counts=True)
+            if len(seen) > 1:
+                usual, majority = float(seen[np.argmax(counts)]), counts.max() > counts.sum() / 2
+                for place in np.flatnonzero(~np.isnan(own) & ((own != usual) | ~majority)):
+                    others = f"most nodes have {usual!r}" if majority else "the nodes disagree"
+                    verdict = Verdict.FAIL if majority else Verdict.INCONCLUSIVE
+                    yield Failure(
+                        int(rows[place]), number, "check_failed", f"is {float(own[place])!r}; {others}", verdict
+                    )
+
+
+def missing(
+    measures: list[Measure], present: NDArray[np.bool_], rows: NDArray[np.intp], notes: list[str]
+) -> Iterator[Failure]:
+    """What most like nodes have, all should have. `present` is measures by these rows."""
+    for benchmark, members in grouped(each.column.benchmark for each in measures).items():
+        if benchmark == "monitor":  # it leaves out what it cannot read
+            continue
+        results = [number for number in members if not measures[number].column.is_return_code] or members
+        started, reported = present[members].any(axis=0), present[results].any(axis=0)
+        ran = int(reported.sum())
+        if 0 < ran <= len(rows) / 2:
+            # Under MPI one node reports for a group, and the others have only a return code.
+            if len(rows) == 2 and not started.all():
+                absent = int(rows[np.argmin(started)])
+                yield Failure(absent, results[0], "missing_result", "is missing", Verdict.INCONCLUSIVE)
+            notes.append(
+                f"Only {ran:,} of {len(rows):,} nodes have results for {benchmark}; the rest are not held to it."
+            )
+        due = reported if ran <= len(rows) / 2 else np.ones(len(rows), bool)
+        total = int(due.sum())
+        lacking = np.count_nonzero(~present[results] & due, axis=1)
+        for number, count in zip(results, lacking, strict=True):
+            # Keys that name a pair or a round are rare by design.
+            paired = benchmark.startswith("ib-traffic") or ":" in measures[number].column.metric
+            if count and (count < total / 2 or (total == 2 and count == 1 and not paired)):
+                # So many nodes may have been left out on purpose, and the file cannot say.
+                verdict = Verdict.FAIL if count <= max(2, total / 5) else Verdict.INCONCLUSIVE
+                seen = f"is missing, though {total - count:,} of {total:,} nodes have it"
+                for place in np.flatnonzero(~present[number] & due):
+                    yield Failure(int(rows[place]), number, "missing_result", seen, verdict)

@@ -1,0 +1,72 @@
+"""A table read as measurements: repeated runs become one value, and each gets its meaning."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchhound.judge.diagnosis import NamedDevice
+from benchhound.judge.fleet.noise import Floats, Series, grouped
+from benchhound.judge.fleet.parts import DISK, Part, device_of, part_of
+from benchhound.judge.metric_names import describe
+from benchhound.record import Better
+from benchhound.store.table import Column, Table
+
+
+@dataclass(frozen=True)
+class Measure:
+    column: Column  # the first of its runs
+    places: list[int]  # all its runs, as columns of the table
+    unit: str
+    better: Better | None
+    part: Part
+    device: NamedDevice | None
+
+    @property
+    def resolution(self) -> float:
+        """nccl-tests prints two decimals, so for small messages 0.01 and 0.02 are the same."""
+        return 0.01 if self.column.metric.endswith(("busbw", "algbw")) else 0.0
+
+    @property
+    def may_be_zero(self) -> bool:
+        """On every node, that is. A read job's write rate is zero, for example."""
+        return bool(self.resolution) or self.part is DISK or not self.unit
+
+    def series(self) -> Series:
+        family = (self.column.benchmark, self.part.cause)
+        higher = self.better == "higher"
+        return Series(self.column.name, family, self.device, higher, self.part.usual_spread, self.resolution)
+
+
+def meaning(table: Table, column: Column) -> tuple[str, Better | None]:
+    return table.meanings.get(column.name) or describe(column.name)
+
+
+def measures(table: Table) -> list[Measure]:
+    runs = grouped((column.name, column.rank) for column in table.columns)
+    ranks = Counter(name for name, rank in runs if rank is not None)
+    found = []
+    for places in runs.values():
+        column = table.columns[places[0]]
+        part, device = part_of(column.benchmark, column.metric), device_of(column, ranks[column.name] > 1)
+        found.append(Measure(column, places, *meaning(table, column), part, device))
+    return found
+
+
+def values(table: Table, chosen: list[Measure], rows: NDArray[np.intp]) -> Floats:
+    """Measures by rows. Of several runs, the middle one, or the better of the middle two."""
+    found = np.empty((len(chosen), len(rows)), np.float32)
+    first = [each.places[0] for each in chosen]
+    with np.errstate(over="ignore"):
+        for start in range(0, len(rows), 256):
+            found[:, start : start + 256] = table.values[rows[start : start + 256]][:, first].T
+        for place, each in enumerate(chosen):
+            if len(each.places) > 1:
+                sign = -1 if each.better == "higher" else 1
+                runs = np.sort(sign * table.values[rows[:, None], each.places], axis=1)
+                middle = np.maximum(np.count_nonzero(~np.isnan(runs), axis=1) - 1, 0) // 2
+                found[place] = sign * runs[np.arange(len(rows)), middle]
+    return np.clip(found, -1e38, 1e38, out=found)

@@ -1,0 +1,79 @@
+"""Learns what to expect of a node from a fleet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchhound.judge.fleet import flat, kinds, metrics, wording
+from benchhound.judge.fleet.evidence import LEAST_LOSS
+from benchhound.judge.fleet.noise import grouped
+from benchhound.judge.rules.language import SummaryRule
+from benchhound.judge.rules.summary import pools
+from benchhound.store.table import Table
+
+
+@dataclass(frozen=True)
+class Baseline:
+    values: dict[str, float]  # sorted and unrounded
+    nodes: int  # how many it was learnt from
+    notes: list[str]
+
+
+def learn(table: Table, rules: Sequence[SummaryRule] | None) -> Baseline:
+    """Medians, without the values that `diagnose` finds fault with. Summary rules choose and pool the metrics."""
+    notes = list(table.gaps)
+    measures = metrics.measures(table)
+    rows = max(kinds.kinds(measures, metrics.values(table, measures, np.arange(len(table.nodes)))), key=len)
+    if len(rows) < len(table.nodes):
+        notes.append(
+            f"The numbers suggest several kinds of hardware. This is for the {len(rows):,} nodes like "
+            f"{table.nodes[rows[0]]}; split the file to learn the others."
+        )
+    flagged = flat.diagnose(table).flagged
+    if faulty := [table.nodes[row] for row in rows if flagged[row].any()]:
+        notes.append(f"Faulty values of {wording.listed(faulty, 5)} were left out.")
+
+    def sound(places: list[int]) -> NDArray[np.float64]:
+        cells = rows[:, None], places
+        return table.values[cells][~flagged[cells] & ~np.isnan(table.values[cells])]
+
+    found: dict[str, NDArray[np.float64]] = {}
+    if rules is None:
+        for name, places in grouped(column.name for column in table.columns).items():
+            found[name] = sound(places)
+            if len(places) > 1:
+                ranks = grouped(table.columns[place].rank for place in places)
+                own = {
+                    f"{name}:{rank}": sound([places[at] for at in ats])
+                    for rank, ats in ranks.items()
+                    if rank is not None
+                }
+                found |= own if _differ(list(own.values()), found[name]) else {}
+    for rule in rules or []:
+        for name, places in pools(rule, table, notes).items():
+            # A name with `*` could not be looked up, so each of its keys holds the pool's value.
+            found |= dict.fromkeys(
+                [table.columns[place].key for place in places] if "*" in name else [name], sound(places)
+            )
+    if empty := [name for name, values in found.items() if not len(values)]:
+        notes.append(f"No node has a sound number for {wording.listed(empty)}.")
+    return Baseline(
+        {name: float(np.median(found[name])) for name in sorted(found) if len(found[name])}, len(rows), notes
+    )
+
+
+def _differ(ranks: list[NDArray[np.float64]], pooled: NDArray[np.float64]) -> bool:
+    """By design, as when some GPUs are further from the CPU, and not by chance."""
+    if not len(pooled):
+        return False
+    centre = np.median(pooled)
+    return any(
+        abs(np.median(own) - centre)
+        > max(LEAST_LOSS * abs(centre), 6 * np.median(np.abs(own - np.median(own))) / len(own) ** 0.5)
+        for own in ranks
+        if len(own) >= 3
+    )

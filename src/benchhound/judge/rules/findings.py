@@ -1,0 +1,139 @@
+"""Turns what the rules found into a verdict for each node."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from benchhound.judge.diagnosis import Diagnosis, NamedDevice, RuleResult
+from benchhound.judge.fleet import metrics, wording
+from benchhound.judge.fleet.metrics import Measure
+from benchhound.judge.fleet.noise import grouped
+from benchhound.judge.rules.apply import Applied, Mask, apply, variance
+from benchhound.judge.rules.language import Rule
+from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
+from benchhound.record import Inventory
+from benchhound.store.table import Table
+
+_READ_LOG = "Read that benchmark's log on the node, and run it again."
+
+
+def diagnose(table: Table, rules: Sequence[Rule], baseline: Mapping[str, float] | None) -> Diagnosis:
+    applied = apply(rules, table, baseline)
+    measure_of = {place: each for each in metrics.measures(table) for place in each.places}
+    measures = [measure_of[place] for place in range(len(table.columns))]
+    results = list(map(_result, applied))
+    rejected = np.any([result.rejected for result in results], axis=0)
+    combined = np.any([each.violated.any(axis=1) & (each.rule.function == "multi_rules") for each in applied], axis=0)
+    findings: dict[int, list[Finding]] = defaultdict(list)
+    flagged = np.zeros(table.values.shape, bool)
+    expected = np.full(len(table.columns), np.nan, np.float32)
+    judged = np.zeros(len(table.nodes), bool)
+    for each in applied:
+        # A stored rule rejects nothing itself, but shows why a rule that combines it did.
+        shown = each.violated & (combined & rejected)[:, None] if each.rule.store else each.violated
+        for row, finding in _findings(each, shown, measures):
+            findings[row].append(finding)
+        if each.columns:
+            flagged[:, each.columns] |= shown | each.missing
+            judged |= ~np.isnan(table.values)[:, each.columns].all(axis=1)
+        if each.baselines:
+            expected[each.columns] = each.baselines
+    nodes = [_node(name, findings.get(row, []), judged[row]) for row, name in enumerate(table.nodes)]
+    gaps = [*table.gaps, *(note for each in applied for note in _gaps(each))]
+    verdict = Verdict.worst([*(node.verdict for node in nodes), *[Verdict.INCONCLUSIVE] * len(gaps)])
+    units, better = [each.unit for each in measures], [each.better for each in measures]
+    notes = gaps + list(_overlooked(table, nodes))
+    return Diagnosis(
+        verdict, nodes, table, units, better, np.broadcast_to(expected, flagged.shape), flagged, notes, results
+    )
+
+
+def _result(applied: Applied) -> RuleResult:
+    rule = applied.rule
+    text, rejected = rule.criteria.text if rule.criteria else "", applied.offending() & (not rule.store)
+    found = (applied.columns, applied.baselines, applied.unmatched, applied, rejected)
+    return RuleResult(rule.name, rule.function, text, rule.category, rule.store, *found)
+
+
+def _findings(applied: Applied, violated: Mask, measures: list[Measure]) -> Iterator[tuple[int, Finding]]:
+    rule, table = applied.rule, applied.table
+    named = f"rule '{rule.name}' ({rule.category}{f': {rule.criteria.text}' if rule.criteria else ''})"
+    rejecting = Verdict.INCONCLUSIVE if rule.store else Verdict.FAIL
+    if rule.function == "multi_rules":
+        for row in np.flatnonzero(violated).tolist():
+            yield (
+                row,
+                _finding(Verdict.FAIL, "rule_broken", rule.name, f"The node breaks {named}.", "Measure it again."),
+            )
+        for row in np.flatnonzero(applied.undecided).tolist():
+            message = f"There is no answer to {named}: a value is missing, or it divides by zero."
+            yield row, _finding(Verdict.INCONCLUSIVE, "rule_undecided", rule.name, message, "Check its metrics.")
+        return
+    for pattern in applied.absent_patterns if not rule.store else []:
+        absent = _finding(Verdict.FAIL, "missing_result", pattern, f"No node has {pattern}, for {named}.", _READ_LOG)
+        yield from ((row, absent) for row in range(len(table.nodes)))
+    for cause, mask, verdict, state in (
+        ("rule_broken", violated, Verdict.FAIL, "in breach"),
+        ("missing_result", applied.missing, rejecting, "missing"),
+        ("rule_undecided", applied.undecided, Verdict.INCONCLUSIVE, "undecided"),
+    ):
+        for row, device, place, count in _by_device(mask, [measures[column].device for column in applied.columns]):
+            column = applied.columns[place]
+            measure, key, value = measures[column], table.columns[column].key, table.values[row, column]
+            seen, next_step = wording.amount(value, measure.unit), _READ_LOG
+            if cause == "missing_result":
+                message = f"{key} is {table.texts.get((row, column), 'missing')}, and {named} needs a number."
+            elif cause == "rule_undecided":
+                message, next_step = f"{key} is {seen}, for which there is no answer to {named}.", "Mend the criteria."
+            else:
+                if applied.baselines:
+                    baseline = applied.baselines[place]
+                    seen += f", {variance(value, baseline):+.1%} from the baseline of {wording.amount(baseline)}"
+                message = f"{key} is {seen}, which breaks {named}."
+                next_step = measure.part.next_step if measure.better else _READ_LOG
+            message += wording.also(count - 1, state)
+            yield row, Finding(verdict, "unknown", cause, key, device, message, next_step, (measure.column.benchmark,))
+
+
+def _by_device(mask: Mask, devices: list[NamedDevice | None]) -> Iterator[tuple[int, NamedDevice | None, int, int]]:
+    """Row, device, first place and count. Where all of several devices are hit, it is the node."""
+    rows = np.flatnonzero(mask.any(axis=1))
+    groups = grouped(devices)
+    hits = {device: mask[rows[:, None], places] for device, places in groups.items()}
+    real = [hit.any(axis=1) for device, hit in hits.items() if device]
+    whole = np.all(real, axis=0) if len(real) > 2 else np.zeros(len(rows), bool)
+    for row in rows[whole]:
+        yield int(row), None, int(mask[row].argmax()), int(mask[row].sum())
+    for device, hit in hits.items():
+        for at in np.flatnonzero(hit.any(axis=1) & ~whole):
+            yield int(rows[at]), device, groups[device][hit[at].argmax()], int(hit[at].sum())
+
+
+def _finding(verdict: Verdict, cause: str, metric: str, message: str, next_step: str) -> Finding:
+    return Finding(verdict, "unknown", cause, metric, None, message, next_step)
+
+
+def _node(name: str, findings: list[Finding], judged: bool) -> NodeVerdict:
+    if not findings and not judged:
+        message, next_step = "No rule applies to any of its results.", "Check the rules' patterns against its keys."
+        findings = [_finding(Verdict.INCONCLUSIVE, "nothing_to_compare", "", message, next_step)]
+    findings.sort(key=lambda finding: finding.verdict is not Verdict.FAIL)
+    return NodeVerdict(name, findings[0].verdict if findings else Verdict.PASS, Inventory(), findings, [], [])
+
+
+def _gaps(applied: Applied) -> Iterator[str]:
+    name = applied.rule.name
+    if applied.unmatched:
+        yield f"Rule '{name}' matches nothing with {wording.listed(applied.unmatched, 20)}."
+    if applied.without_baseline:
+        yield f"Rule '{name}' was not applied to {wording.listed(applied.without_baseline)}: not in the baseline."
+
+
+def _overlooked(table: Table, nodes: list[NodeVerdict]) -> Iterator[str]:
+    codes = [place for place, column in enumerate(table.columns) if column.is_return_code]
+    failed = np.any(np.abs(table.values[:, codes]) > 0, axis=1)
+    if names := [node.node for node, bad in zip(nodes, failed, strict=True) if bad and node.verdict is Verdict.PASS]:
+        yield f"A benchmark failed on {wording.listed(names, 5)}, but no rule rejects that. Try without --rules."

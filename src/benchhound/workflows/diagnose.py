@@ -1,0 +1,94 @@
+"""Judge stored results: diagnose them, learn a baseline from them, or tabulate them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from benchhound.errors import InputError
+from benchhound.judge import peaks
+from benchhound.judge.diagnosis import Diagnosis, Summary
+from benchhound.judge.fleet import flat, runs
+from benchhound.judge.rules import baseline as baselines
+from benchhound.judge.rules import findings, language
+from benchhound.judge.rules.summary import summarise
+from benchhound.judge.verdict import judge
+from benchhound.store import results, rule_files
+from benchhound.store.run_directory import MANIFEST, RECORDS, SUMMARY, RunDirectory
+from benchhound.store.table import Table
+from benchhound.workflows.run import planned_records, verdict_of_run
+
+PathLike = str | os.PathLike[str]
+
+
+def diagnose(
+    path: PathLike, rules: PathLike | None = None, baseline: PathLike | None = None, gpu: str | None = None
+) -> Diagnosis:
+    """`path` is a run directory or a results-summary.jsonl. `gpu` names the model in a file's nodes."""
+    parsed = None if rules is None else language.diagnosis_rules(rule_files.read(Path(rules)), str(rules))
+    expected = None if baseline is None else results.read_baseline(Path(baseline))
+    run = _run(Path(path))
+    if gpu is not None:
+        _check_gpu(gpu, needless=bool(run or parsed))
+    if not run:
+        table = load(path)
+        found = findings.diagnose(table, parsed, expected) if parsed else flat.diagnose(table, expected, gpu)
+        return replace(found, source=str(Path(path).absolute()))
+    # Rules take the place of the comparisons, but a case that failed is a finding whatever they say.
+    verdict = verdict_of_run(run, "run" if parsed else "check")
+    records = planned_records(run, verdict)
+    table = _table(run, results.from_records(records))
+    if parsed:
+        found = runs.with_rules(verdict, findings.diagnose(table, parsed, expected))
+    else:
+        found = runs.diagnosis(verdict, table, records, expected)
+    return replace(found, source=str(run.path))
+
+
+def baseline(path: PathLike, rules: PathLike | None = None) -> baselines.Baseline:
+    parsed = _summary_rules(rules)
+    learnt = baselines.learn(load(path), parsed)
+    if not any(learnt.values.values()):
+        raise InputError(" ".join([f"{path} has nothing to learn a baseline from.", *learnt.notes]))
+    return learnt
+
+
+def summary(path: PathLike, rules: PathLike | None = None) -> Summary:
+    parsed = _summary_rules(rules)
+    return replace(summarise(load(path), parsed), source=str(Path(path).absolute()))
+
+
+def load(path: PathLike) -> Table:
+    path = Path(path)
+    if run := _run(path):
+        return _table(run, results.from_records(planned_records(run, judge(run.plan, run.records))))
+    if path.is_dir() and not (path / SUMMARY).exists():
+        raise InputError(f"{path} has neither a {MANIFEST} nor a {SUMMARY}. Name a run directory or a results file.")
+    return results.read_summary(path / SUMMARY if path.is_dir() else path)
+
+
+def _run(path: Path) -> RunDirectory | None:
+    folder = path.parent if path.name in (MANIFEST, RECORDS) else path
+    return RunDirectory(folder) if os.path.isfile(folder / MANIFEST) else None  # noqa: PTH113 (never raises)
+
+
+def _table(run: RunDirectory, table: Table) -> Table:
+    if not table.nodes:
+        raise InputError(f"{run.path} has no results. Finish it: benchhound {run.manifest.command} --resume {run.path}")
+    return table
+
+
+def _summary_rules(path: PathLike | None) -> list[language.SummaryRule] | None:
+    return None if path is None else language.summary_rules(rule_files.read(Path(path)), str(path))
+
+
+def _check_gpu(gpu: str, needless: bool) -> None:
+    if needless:
+        raise InputError("--gpu is for a results file without --rules: a run names its GPUs, and rules set the limits.")
+    model = peaks.find(gpu)
+    if not model or not model.achieved:
+        raise InputError(
+            f"There are no published floors for '{gpu}'. Name the GPU as nvidia-smi does, such as "
+            "'NVIDIA A100-SXM4-40GB', or use --baseline."
+        )
