@@ -1,2 +1,131 @@
-def compare() -> None:
-    raise NotImplementedError
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from benchhound.cli import changes, options
+from benchhound.cli.output import print_json
+from benchhound.errors import InputError
+
+if TYPE_CHECKING:
+    from benchhound.judge.changes.comparison import Comparison
+    from benchhound.judge.changes.criteria import Criteria
+    from benchhound.plan.workloads import Request
+
+_BUDGET = 30
+_INTERRUPTED = 130
+_FOR_STORED = ("arguments", "metric", "higher", "lower", "vary", "threshold", "report", "json")
+
+
+def compare(
+    context: typer.Context,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="A B | BENCHMARK", help="Two runs or metrics files, the older first; or a workload."),
+    ] = None,
+    good_python: Annotated[str | None, typer.Option(metavar="PATH", help="The environment to compare with.")] = None,
+    bad_python: Annotated[str | None, typer.Option(metavar="PATH", help="The environment under suspicion.")] = None,
+    command: options.Command = None,
+    params: options.Params = None,
+    device: options.Device = "auto",
+    test: options.Test = None,
+    bs: options.BatchSize = None,
+    precision: options.Precision = None,
+    size: options.Size = None,
+    accuracy: options.Accuracy = False,
+    compile: options.Compile = False,
+    repeat: Annotated[int, typer.Option(min=2, max=1000, metavar="N", help="At most N processes a side.")] = _BUDGET,
+    timeout: options.Timeout = None,
+    metric: changes.Metrics = None,
+    higher: changes.Higher = None,
+    lower: changes.Lower = None,
+    vary: changes.Vary = None,
+    threshold: changes.Threshold = None,
+    report: changes.Reports = None,
+    output_dir: options.OutputDir = None,
+    dry_run: options.DryRun = False,
+    json: options.Json = False,
+) -> None:
+    """Say what changed between two results, or measure two environments until it is clear.
+
+    \b
+    benchhound compare outputs/monday outputs/tuesday
+    benchhound compare metrics-20260101020000.json metrics-20260102020000.json
+    benchhound compare hf_Bert -t train --good-python old-env --bad-python new-env
+    """
+    from benchhound.plan import workloads
+    from benchhound.report.changes import comparison, document
+    from benchhound.store.run_directory import REPORT
+    from benchhound.workflows.compare import compare_paths
+
+    criteria = changes.criteria(metric, higher, lower, vary, threshold)
+    reports = document.destinations(report or [])
+    directory = None
+    if good_python is None and bad_python is None:
+        result = compare_paths(*_stored(context, arguments or []), criteria)
+    else:
+        pythons = _interpreter(good_python, "--good-python"), _interpreter(bad_python, "--bad-python")
+        settings = options.settings(
+            params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile
+        )
+        request = workloads.request(
+            arguments or [], settings, command=command, device=device, repeat=repeat, timeout=timeout
+        )
+        criteria.require_declared(request.workloads)
+        if dry_run:
+            from benchhound.cli import measuring
+
+            measuring.show_plan(request, json)
+        result, directory = _measure(request, pythons, criteria, output_dir)
+        reports.append(directory / REPORT)
+    page = comparison.describe(result)
+    document.write(page, reports)
+    if json:
+        print_json(comparison.to_json(result) | {"run": directory and str(directory)})
+    else:
+        document.show(page, reports)
+    raise typer.Exit(result.verdict.exit_status)
+
+
+def _stored(context: typer.Context, arguments: list[str]) -> tuple[Path, Path]:
+    for param in context.command.params:
+        if param.name not in _FOR_STORED and context.params.get(param.name or "") not in (None, (), [], param.default):
+            raise InputError(f"{param.opts[-1]} is for measuring, which needs --good-python and --bad-python.")
+    if len(arguments) != 2:
+        raise InputError(
+            "Give two run directories, two TorchBench metrics files, or a workload with --good-python and --bad-python."
+        )
+    return Path(arguments[0]), Path(arguments[1])
+
+
+def _interpreter(given: str | None, flag: str) -> str:
+    if given is None:
+        raise InputError(f"{flag} is missing. Give both --good-python and --bad-python.")
+    try:
+        return options.interpreter(given)
+    except InputError as error:
+        raise InputError(str(error).replace("--python", flag, 1)) from None
+
+
+def _measure(
+    request: Request, pythons: tuple[str, str], criteria: Criteria, output_dir: Path | None
+) -> tuple[Comparison, Path]:
+    from benchhound.report.progress import Progress
+    from benchhound.store import files
+    from benchhound.store.run_directory import REPORT
+    from benchhound.workflows import interleave
+
+    directory = files.output_directory(output_dir)
+    if taken := [name for name in (*interleave.SIDES, REPORT) if (directory / name).exists()]:
+        raise InputError(f"{directory} already has '{taken[0]}'. Choose another -o.")
+    with Progress() as progress:
+        progress.say(f"Measuring in pairs, at most {request.workloads[0].repeat} processes a side, into {directory}")
+        try:
+            return interleave.measure(request, pythons, criteria, directory, progress), directory
+        except KeyboardInterrupt:
+            runs = shlex.join(str(directory / name) for name in interleave.SIDES)
+            progress.say(f"Interrupted. To judge what was measured: benchhound compare {runs}")
+            raise typer.Exit(_INTERRUPTED) from None

@@ -1,2 +1,39 @@
-def history() -> None:
-    raise NotImplementedError
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchhound.cli import changes, options
+from benchhound.cli.output import print_json
+
+
+def history(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of runs or of TorchBench metrics files.")],
+    metric: changes.Metrics = None,
+    higher: changes.Higher = None,
+    lower: changes.Lower = None,
+    vary: changes.Vary = None,
+    threshold: changes.Threshold = None,
+    report: changes.Reports = None,
+    json: options.Json = False,
+) -> None:
+    """Find when metrics changed along nightly results, and print the bisect command for each change.
+
+    \b
+    benchhound history outputs
+    benchhound history .userbenchmark/test_bench --report history.html
+    """
+    from benchhound.report.changes import document, timeline
+    from benchhound.workflows.history import follow_folder
+
+    reports = document.destinations(report or [])
+    result = follow_folder(folder, changes.criteria(metric, higher, lower, vary, threshold))
+    page = timeline.describe(result)
+    document.write(page, reports)
+    if json:
+        print_json(timeline.to_json(result))
+    else:
+        document.show(page, reports)
+    raise typer.Exit(result.verdict.exit_status)

@@ -52,5 +52,5 @@ def compare_runs(good: RunDirectory, bad: RunDirectory, criteria: Criteria) -> C
     ours, theirs = good.manifest, bad.manifest
     paired = ours.command == theirs.command == INTERLEAVED and ours.created == theirs.created
     looks = len(stopping.looks(good.plan.workloads[0].repeat)) if paired else 0
-    both = sides.of_runs([(str(run.path), run.manifest.python, run.plan, run.records) for run in (good, bad)])
+    both = sides.of_runs([(str(run.path), run) for run in (good, bad)])
     return compare_sides(both[0], both[1], criteria, looks)

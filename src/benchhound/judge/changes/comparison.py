@@ -19,7 +19,7 @@ from benchhound.judge.verdict import Verdict
 SINGLE_NUMBER_THRESHOLD = 0.07  # TorchBench's own
 _PASS_RULES_OUT = 0.10
 _PASS_DOUBT = 0.025  # needs no correction for the number of metrics, since a pass takes every one of them
-_OWN_DRIFT_DOUBT, _SHARED_DRIFT_DOUBT = 0.0005, 0.005
+_DRIFT_DOUBT = 0.005
 
 Kind = Literal["regression", "improvement", "missing", "new", "unchanged", "undecided", "failing", "skipped"]
 Method = Literal["threshold", "independent", "interleaved"]
@@ -41,6 +41,7 @@ class Compared:
     interval: tuple[float, float] | None = None
     detectable: float | None = None  # the smallest change that would have been reported
     at_worst: float | None = None  # the largest regression that the data leave open
+    drifted: bool = False  # it crept within the runs, and the interval allows for that
 
     @property
     def metric(self) -> str:
@@ -196,15 +197,16 @@ def _intervals(
         scale, level = scales[subject], effect.mean(good).size
         shift = effect.mean(bad - good) if looks else effect.between(good, bad)
         # Bonferroni's inequality holds however the metrics, and the looks, depend on one another.
-        margin = shift.margin(FALSE_ALARMS / 2 / len(scaled) / (looks or 1)) + drifts[subject]
-        doubt = shift.margin(_PASS_DOUBT / (looks or 1)) + drifts[subject]
-        worse = {"lower": shift.size, "higher": -shift.size, None: abs(shift.size)}[subject.better]
+        margin = shift.margin(FALSE_ALARMS / 2 / len(scaled) / (looks or 1))
+        least, most = sorted((shift.size, shift.size - drifts[subject]))  # the creep may or may not have gone on
+        worse = {"lower": most, "higher": -least, None: max(most, -least)}[subject.better]
+        worst = worse + shift.margin(_PASS_DOUBT / (looks or 1))
         delta, low, high, detectable, at_worst = (
             scale.relative(size, level)
-            for size in (shift.size, shift.size - margin, shift.size + margin, margin, worse + doubt)
+            for size in (shift.size, least - margin, most + margin, margin + most - least, worst)
         )
         kind: Kind = "unchanged" if at_worst is not None and at_worst < rules_out else "undecided"
-        if abs(shift.size) > margin and (delta is None or abs(delta) >= threshold):
+        if (least > margin or most < -margin) and (delta is None or abs(delta) >= threshold):
             kind = direction(subject, shift.size)
         found[subject] = Compared(
             subject,
@@ -216,6 +218,7 @@ def _intervals(
             None if low is None or high is None else (low, high),
             None if detectable is None else max(detectable, threshold),
             at_worst,
+            drifted=bool(drifts[subject]),
         )
     return found
 
@@ -226,6 +229,6 @@ def _drifts(scaled: Mapping[Subject, tuple[Floats, Floats]]) -> dict[Subject, fl
         alike[subject.better, len(good), len(bad)].append(subject)
     drifts: dict[Subject, float] = {}
     for group in alike.values():
-        shared = effect.shared_drift([scaled[subject] for subject in group], _SHARED_DRIFT_DOUBT)
-        drifts |= {subject: max(shared, effect.drift(*scaled[subject], _OWN_DRIFT_DOUBT)) for subject in group}
+        shared = effect.shared_drift([scaled[subject] for subject in group], _DRIFT_DOUBT)
+        drifts |= {subject: effect.drift(*scaled[subject], _DRIFT_DOUBT / len(scaled)) or shared for subject in group}
     return drifts

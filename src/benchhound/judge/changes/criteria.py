@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.changes.sides import Side, Subject
+from benchhound.record import Workload
 from benchhound.store.torchbench_metrics import parse_key
 
 # The chance of any false change among all the metrics. It is under the 5% that is promised, to leave
@@ -47,6 +48,13 @@ class Criteria:
                     hint = did_you_mean(pattern, names) or f" There are: {', '.join(names[:12]) or 'none'}."
                     raise InputError(f"--{flag} {pattern}: no metric has that name.{hint}")
 
+    def require_declared(self, workloads: Sequence[Workload]) -> None:
+        """Before anything runs. A command's metrics, and names with `<...>`, are known only afterwards."""
+        declared = [(each.benchmark, metric.name) for each in workloads for metric in each.metrics]
+        if all(each.entry for each in workloads) and not any("<" in name for _, name in declared):
+            subjects = [Subject(f"{benchmark}/{name}", benchmark, name) for benchmark, name in declared]
+            self.require_known([Side("", {subject: {} for subject in subjects})])
+
     def _wants(self, subject: Subject) -> bool:
         if self.metrics:
             return _matches(subject, self.metrics)
@@ -56,6 +64,19 @@ class Criteria:
         if _matches(subject, self.higher_is_better):
             return replace(subject, better="higher")
         return replace(subject, better="lower") if _matches(subject, self.lower_is_better) else subject
+
+
+def fraction(text: str) -> float:
+    """`7%` or `0.07`. A bare 7 could be either."""
+    try:
+        number = float(text.strip().removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if text.strip().endswith("%") and 0 <= number < math.inf:
+        return number / 100
+    if not 0 <= number < 1:
+        raise InputError(f"--threshold {text}: give a percentage such as 5%, or a fraction such as 0.05.")
+    return number
 
 
 def _matches(subject: Subject, patterns: Sequence[str]) -> bool:

@@ -26,9 +26,10 @@ class Difference:
 
 
 def in_environment(good: Side, bad: Side) -> list[Difference]:
-    """The likeliest causes first."""
+    """The likeliest causes first, and last the packages that only one side has."""
     ours, theirs = good.environment, bad.environment
     names = [name for name in dict.fromkeys([*_FIRST, *sorted({*ours, *theirs})]) if ours.get(name) != theirs.get(name)]
+    names.sort(key=lambda name: name not in _FIRST and not name.isupper() and not (name in ours and name in theirs))
     return [Difference(name, ours.get(name), theirs.get(name)) for name in names]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,8 @@ Floats = NDArray[np.float64]
 
 MAD_TO_SIGMA = 1.4826
 _FENCE = 3.5  # standard deviations from the median, beyond which a process is a stray
-_STRAYS = 0.2  # more than this share are not strays, but part of the distribution
+_FAR = 6.0  # a stray this far out is left out, and a nearer one is pulled in to the fence
+_STRAYS = 0.15  # more than this share are not strays, but part of the distribution
 _ENOUGH_FOR_A_TREND = 5
 
 
@@ -33,13 +35,18 @@ class Scale:
         return np.log(array) if self.size is None else array / self.size
 
     def value(self, level: float) -> float:
-        return math.exp(min(level, 709.0)) if self.size is None else min(max(level, -1.0), 1.0) * self.size
+        return _tidy(math.exp(min(level, 709.0)) if self.size is None else min(max(level, -1.0), 1.0) * self.size)
 
     def relative(self, shift: float, level: float) -> float | None:
         """A shift from `level` as a fraction of it. From zero there is no such thing."""
         if self.size is None:
-            return math.expm1(min(shift, 700.0))
-        return shift / abs(level) if abs(level) > 1e-12 else None if shift else 0.0
+            return _tidy(math.expm1(min(shift, 700.0)))
+        return _tidy(shift / abs(level)) if abs(level) > 1e-12 else None if shift else 0.0
+
+
+def _tidy(number: float) -> float:
+    """The way through a logarithm and back must not turn 9 into 9.000000000000002."""
+    return float(f"{number:.12g}")
 
 
 @dataclass(frozen=True)
@@ -56,16 +63,16 @@ class Shift:
 
 
 def mean(values: Floats) -> Shift:
-    """Strays are pulled in, as by Huber's estimator, so that one hiccup neither makes a change nor hides one."""
-    count = len(values)
-    middle = np.median(values)
-    fence = _FENCE * MAD_TO_SIGMA * np.median(np.abs(values - middle))
-    strays = int(np.count_nonzero(np.abs(values - middle) > fence))
-    if fence and 0 < strays <= _STRAYS * count and count - strays > 4:
-        values, kept = np.clip(values, middle - fence, middle + fence), count - strays
+    """Strays are tamed, so that one hiccup neither makes a change nor hides one. The error is as Huber's."""
+    middle = statistics.median(values.tolist())
+    distances = np.abs(values - middle)
+    spread = MAD_TO_SIGMA * statistics.median(distances.tolist())
+    kept = int(np.count_nonzero(distances <= _FENCE * spread))
+    if spread and 0 < len(values) - kept <= _STRAYS * len(values):
+        values = np.clip(values[distances <= _FAR * spread], middle - _FENCE * spread, middle + _FENCE * spread)
     else:
-        kept = count
-    return Shift(float(values.mean()), float(values.std(ddof=1)) * math.sqrt(count) / kept, kept - 1)
+        kept = len(values)
+    return Shift(float(values.mean()), float(values.std(ddof=1)) * math.sqrt(len(values)) / kept, kept - 1)
 
 
 def between(good: Floats, bad: Floats) -> Shift:
@@ -90,7 +97,7 @@ def drift(good: Floats, bad: Floats, tail: float) -> float:
     slope = float(time @ values / (time @ time))
     freedom = len(values) - 3
     error = math.sqrt(((values - slope * time) ** 2).sum() / freedom / (time @ time))
-    return abs(slope) if abs(slope) > Shift(slope, error, freedom).margin(tail) else 0.0
+    return slope if abs(slope) > Shift(slope, error, freedom).margin(tail) else 0.0
 
 
 def shared_drift(metrics: Sequence[tuple[Floats, Floats]], tail: float) -> float:

@@ -20,6 +20,7 @@ from benchhound.judge.changes.statuses import Standing, Status, Value
 from benchhound.judge.verdict import Verdict
 
 ENOUGH_RUNS = 2 * LASTING
+_BAD_NEWS = ("regression", "missing")
 _NOT_THERE = Status(Standing.ABSENT, "missing")
 
 
@@ -128,7 +129,7 @@ def follow(runs: Sequence[Side], criteria: Criteria) -> History:
             unconfirmed += [latest] if latest and each.runs[-1] == len(runs) - 1 else []
     if not series:  # with no numbers anywhere, outcomes are all that there is to judge
         judged |= {each for each in criteria.select(runs) if each.is_outcome and len(runs) >= ENOUGH_RUNS}
-    explained = {change.subject for change in changes if change.shape == "status"}
+    explained = {change.subject for change in changes if change.shape == "status" and change.kind in _BAD_NEWS}
     failing = [each for each in failing if each.subject not in explained] + _vanished(runs, criteria, explained)
     groups = _groups(changes, runs)
     return History(list(runs), threshold, groups, series, failing, unconfirmed, not_comparable, len(judged))

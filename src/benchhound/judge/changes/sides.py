@@ -14,6 +14,7 @@ from benchhound.judge.changes import statuses
 from benchhound.judge.changes.statuses import Standing, Status, Value
 from benchhound.judge.verdict import judge
 from benchhound.record import Better, Outcome, Plan, Record, Workload
+from benchhound.store.run_directory import RunDirectory
 from benchhound.store.torchbench_metrics import MetricsFile, parse_key
 
 # Facts that say what work was done, where a parameter may have left it open.
@@ -62,6 +63,7 @@ class Side:
     commit: str | None = None  # torch's, as is the version
     version: str | None = None
     python: str | None = None
+    sources: dict[str, str] = field(default_factory=dict)  # users' benchmarks, as `FILE.py:NAME`
 
 
 def of_file(name: str, file: MetricsFile) -> Side:
@@ -82,18 +84,27 @@ def of_file(name: str, file: MetricsFile) -> Side:
     return Side(name, values, environ, {None: Definition({"name": file.name})}, [], commit or None, version or None)
 
 
-def of_runs(runs: Sequence[tuple[str, str, Plan, Iterable[Record]]]) -> list[Side]:
-    """From each run's name, interpreter, plan and records. They are read together so that their devices match up."""
-    records = [[each for node in judge(plan, own).nodes for each in node.records] for _, _, plan, own in runs]
+def of_runs(runs: Sequence[tuple[str, RunDirectory]]) -> list[Side]:
+    """From each run's name and directory. They are read together so that their devices match up."""
+    records = [[each for node in judge(run.plan, run.records).nodes for each in node.records] for _, run in runs]
     labels = _labels(records)
     sides = []
-    for (name, python, plan, _), own in zip(runs, records, strict=True):
+    for (name, run), own in zip(runs, records, strict=True):
+        plan, python = run.plan, run.manifest.python
         environment = _environment(plan, own)
         definitions: dict[str | None, Definition] = {each.benchmark: _definition(each, own) for each in plan.workloads}
         commit, version = environment.get("torch_git_version"), environment.get("torch")
         values = _values(plan, own, labels)
-        sides.append(Side(name, values, environment, definitions, plan.workloads, commit, version, python))
+        sides.append(
+            Side(name, values, environment, definitions, plan.workloads, commit, version, python, _sources(run))
+        )
     return sides
+
+
+def _sources(run: RunDirectory) -> dict[str, str]:
+    modules = {each.benchmark: each.entry.partition(":")[0] for each in run.plan.workloads}
+    copies = {path.stem: path for path in run.path.glob("*/benchhound_user_*.py")}
+    return {name: f"{copies[module]}:{name}" for name, module in modules.items() if module in copies}
 
 
 def _labels(runs: list[list[Record]]) -> dict[tuple[str, str, str], str]:
@@ -156,7 +167,7 @@ def _definition(workload: Workload, records: list[Record]) -> Definition:
     effective |= {f"unit of {name}": measured.unit for each in passed for name, measured in each.metrics.items()}
     if passed:
         effective["device"] = _joined("gpu" if each.device.is_gpu else "cpu" for each in passed)
-    return Definition({"version": workload.version, **workload.params}, effective)
+    return Definition({"engine": "native", "version": workload.version, **workload.params}, effective)
 
 
 def _environment(plan: Plan, records: list[Record]) -> dict[str, str]:

@@ -1,0 +1,41 @@
+"""The flags that `compare` and `history` share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from benchhound.judge.changes.criteria import Criteria
+
+Metrics = Annotated[
+    list[str] | None, Option("--metric", metavar="NAME", help="Judge only this metric or pattern. Repeatable.")
+]
+Higher = Annotated[
+    list[str] | None, Option("--higher-is-better", metavar="NAME", help="A direction that the name does not show.")
+]
+Lower = Annotated[list[str] | None, Option("--lower-is-better", metavar="NAME", help="Likewise.")]
+Vary = Annotated[
+    list[str] | None, Option("--vary", metavar="FIELD", help="A field of the workload that is meant to differ.")
+]
+Threshold = Annotated[
+    str | None, Option("--threshold", metavar="N%", help="Ignore smaller changes [default: 2%; 7% between two files]")
+]
+Reports = Annotated[
+    list[Path] | None, Option("--report", metavar="FILE", help="Also write FILE.html or FILE.md. Repeatable.")
+]
+
+
+def criteria(
+    metrics: list[str] | None,
+    higher: list[str] | None,
+    lower: list[str] | None,
+    vary: list[str] | None,
+    threshold: str | None,
+) -> Criteria:
+    from benchhound.judge.changes.criteria import Criteria, fraction
+
+    least = None if threshold is None else fraction(threshold)
+    return Criteria(metrics or (), higher or (), lower or (), vary or (), least)

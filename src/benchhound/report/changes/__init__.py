@@ -1,0 +1,1 @@
+"""What `compare` and `history` print and write."""
