@@ -108,7 +108,7 @@ def _chart(
         path = "".join(f"M{' '.join(map(place, _thinned(stretch, seconds)))}h0" for stretch in own)
         lines.append(Line(labels.get(device, device), device in blamed, path))
     unit, scale = ("GiB", 2**30) if telemetry.UNITS[reading] == "bytes" else (telemetry.UNITS[reading], 1)
-    return Chart(_TITLES[reading], unit, low / scale, high / scale, sorted(lines, key=lambda line: line.blamed))
+    return Chart(_TITLES[reading], unit, low / scale, high / scale, lines)
 
 
 def _thinned(points: list[Point], seconds: float) -> list[Point]:
