@@ -1,0 +1,26 @@
+"""Judge stored results again, for a report of them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from benchhound.errors import InputError
+from benchhound.report.subject import Subject
+from benchhound.store.run_directory import MANIFEST, RECORDS, REPORT, RunDirectory
+from benchhound.workflows.run import verdict_of_run
+
+
+def subject_of(path: Path) -> Subject:
+    """One node's run keeps the verdict that it ended with. Several nodes, or a summary file, are diagnosed."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a run directory or a results-summary.jsonl.")
+    if path.name in (MANIFEST, RECORDS, REPORT):
+        path = path.parent
+    run = RunDirectory(path) if (path / MANIFEST).is_file() else None
+    if run and len(run.plan.nodes) <= 1:
+        verdict = verdict_of_run(run)
+        return Subject(verdict.verdict, verdict.nodes, run.path, run.manifest)
+
+    from benchhound.workflows.diagnose import diagnose
+
+    return Subject.of(diagnose(path), run.manifest if run else None)
