@@ -1,0 +1,128 @@
+"""The functions that `import benchhound` offers. Each returns what its command prints with `--json`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchhound.errors import InputError, did_you_mean
+from benchhound.judge.verdict import RunVerdict
+from benchhound.plan import workloads
+from benchhound.record import SCHEMA, Plan
+from benchhound.report import as_json
+from benchhound.report.changes import comparison
+from benchhound.report.progress import Progress
+from benchhound.store.run_directory import Manifest, RunDirectory
+from benchhound.workflows import check as checking
+from benchhound.workflows import compare as comparing
+from benchhound.workflows import diagnose as diagnosing
+from benchhound.workflows.run import complete, verdict_of_run
+
+PathLike = str | os.PathLike[str]
+Result = dict[str, Any]
+
+
+def run(
+    *benchmarks: PathLike,
+    command: str | None = None,
+    params: Mapping[str, object] | None = None,
+    device: str = "auto",
+    repeat: int = 1,
+    timeout: float | None = None,
+    python: PathLike | None = None,
+    output_dir: PathLike | None = None,
+) -> Result:
+    """Measure benchmarks, models or a shell command. A case that fails is in the result; it raises nothing."""
+    if not all(isinstance(name, str | os.PathLike) for name in benchmarks):
+        raise InputError("Give each benchmark's name as an argument of its own: run('gemm-flops', 'mem-bw').")
+    if not isinstance(repeat, int) or repeat < 1:
+        raise InputError(f"repeat is a whole number from 1 up, not {repeat!r}.")
+    names = list(map(os.fspath, benchmarks))
+    request = workloads.request(names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout)
+    return _measure("run", request, python, output_dir)
+
+
+def check(
+    level: str = "quick",
+    *,
+    expect: Mapping[str, object] | None = None,
+    device: str = "auto",
+    timeout: float | None = None,
+    python: PathLike | None = None,
+    output_dir: PathLike | None = None,
+) -> Result:
+    """Validate this machine. `level` is health, quick, standard or full."""
+    if level not in checking.LEVELS:
+        raise InputError(f"level is one of {', '.join(checking.LEVELS)}.{did_you_mean(level, checking.LEVELS)}")
+    return _measure("check", checking.request(level, device, timeout, _settings(expect)), python, output_dir)
+
+
+def load(run: PathLike) -> Result:
+    """A stored run, as `run` or `check` returned it."""
+    stored = RunDirectory(Path(run))
+    return _with_samples(verdict_of_run(stored), stored.path)
+
+
+def diagnose(results: PathLike, *, rules: PathLike | None = None, baseline: PathLike | None = None) -> Result:
+    """Which nodes and devices are bad, from a run directory or a results-summary.jsonl."""
+    return _plain(as_json.diagnosis(diagnosing.diagnose(results, rules, baseline)))
+
+
+def compare(
+    a: PathLike,
+    b: PathLike,
+    *,
+    metrics: Sequence[str] = (),
+    higher_is_better: Sequence[str] = (),
+    lower_is_better: Sequence[str] = (),
+    vary: Sequence[str] = (),
+) -> Result:
+    """How `b` differs from `a`. They are two run directories or two TorchBench metrics files."""
+    found = comparing.compare(
+        Path(a),
+        Path(b),
+        metrics=_several(metrics),
+        higher_is_better=_several(higher_is_better),
+        lower_is_better=_several(lower_is_better),
+        vary=_several(vary),
+    )
+    return _plain(comparison.to_json(found))
+
+
+def _measure(command: str, request: workloads.Request, python: PathLike | None, output_dir: PathLike | None) -> Result:
+    interpreter = sys.executable if python is None else workloads.find_python(os.fspath(python))
+    manifest = Manifest(command, interpreter, Plan(request.workloads))
+    directory = RunDirectory.create(None if output_dir is None else Path(output_dir), manifest, request.files)
+    with Progress() as progress:
+        return _with_samples(complete(directory, progress), directory.path)
+
+
+def _with_samples(verdict: RunVerdict, directory: Path) -> Result:
+    result = as_json.run(verdict, directory)
+    records = [record for node in verdict.nodes for record in node.records + node.not_applicable]
+    for shown, record in zip(result["records"], records, strict=True):
+        shown["units"] = {name: each.unit for name, each in record.metrics.items()}
+        shown["samples"] = {name: each.samples for name, each in record.metrics.items()}
+    return _plain(result)
+
+
+def _plain(fields: Result) -> Result:
+    """Through JSON, so that no internal type reaches the caller."""
+    return dict(json.loads(json.dumps({"schema": SCHEMA, **fields})))
+
+
+def _settings(values: Mapping[str, object] | None) -> list[str]:
+    """As they would be typed, so that they are checked by the same code. None keeps the default."""
+    return [
+        f"{name}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+        for name, value in (values or {}).items()
+        if value is not None
+    ]
+
+
+def _several(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
