@@ -42,7 +42,9 @@ def run(
     if not isinstance(repeat, int) or repeat < 1:
         raise InputError(f"repeat is a whole number from 1 up, not {repeat!r}.")
     names = list(map(os.fspath, benchmarks))
-    request = workloads.request(names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout)
+    request = workloads.request(
+        names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout
+    )
     return _measure("run", request, python, output_dir)
 
 
@@ -90,7 +92,7 @@ def compare(
         lower_is_better=_several(lower_is_better),
         vary=_several(vary),
     )
-    return _plain(comparison.to_json(found))
+    return _plain({**comparison.to_json(found), "run": None})
 
 
 def _measure(command: str, request: workloads.Request, python: PathLike | None, output_dir: PathLike | None) -> Result:

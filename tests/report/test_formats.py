@@ -47,7 +47,9 @@ def troubled(name, message, fleet):
     plain = Subject(Verdict.FAIL, nodes)
     values = plain.table.values
     better = ["higher"] * len(plain.units)
-    return Subject.of(Diagnosis(Verdict.FAIL, nodes, plain.table, plain.units, better, values * 2, values > 0, [message]))
+    return Subject.of(
+        Diagnosis(Verdict.FAIL, nodes, plain.table, plain.units, better, values * 2, values > 0, [message])
+    )
 
 
 class Page(HTMLParser):
@@ -163,7 +165,9 @@ def test_junit_has_a_test_for_each_case_and_counts_them(run):
     names = [case.get("name") for case in root.iter("testcase")]
     failed = [case.get("name") for case in root.findall(".//testcase[failure]")]
     assert (len(set(names)), failed) == (18, ["verdict", "gpu-burn on GPU 6"])
-    assert all((each.get("tests"), each.get("failures"), each.get("errors")) == ("18", "2", "0") for each in (root, *root))
+    assert all(
+        (each.get("tests"), each.get("failures"), each.get("errors")) == ("18", "2", "0") for each in (root, *root)
+    )
 
 
 @pytest.mark.parametrize("nodes", [[], [Verdict.PASS], [Verdict.INCONCLUSIVE]])

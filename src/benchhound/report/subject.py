@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
+from benchhound.record import Record
 from benchhound.report import words
 from benchhound.store import summary
 from benchhound.store.run_directory import Manifest
@@ -54,6 +55,7 @@ class Subject:
     source: Path = Path()  # the run directory or the results file
     manifest: Manifest | None = None
     diagnosis: Diagnosis | None = None
+    tabulated: list[Record] | None = None  # the records behind `table`, if not all of the nodes'
 
     @classmethod
     def of(cls, diagnosis: Diagnosis, manifest: Manifest | None = None) -> Subject:
@@ -91,6 +93,10 @@ class Subject:
                 groups[URGENCY[finding.verdict], finding.kind != "hardware", finding.cause].append((node.node, finding))
         return [Trouble(groups[key]) for key in sorted(groups, key=lambda key: (key[:2], -len(groups[key]), key))]
 
+    @property
+    def _records(self) -> list[Record]:
+        return self.tabulated or [record for node in self.nodes for record in node.records]
+
     @cached_property
     def table(self) -> Table:
         """One row for each of `nodes`."""
@@ -98,7 +104,7 @@ class Subject:
 
         if self.diagnosis:
             return self.diagnosis.table
-        rows = summary.rows(record for node in self.nodes for record in node.records)
+        rows = summary.rows(self._records)
         return Table.of((node.node, rows.get(node.node, {})) for node in self.nodes)
 
     @cached_property
@@ -106,7 +112,7 @@ class Subject:
         """For each of the table's columns."""
         if self.diagnosis:
             return self.diagnosis.units
-        named = summary.named(record for node in self.nodes for record in node.records)
+        named = summary.named(self._records)
         units = {
             f"{name}/{metric}": measured.unit
             for (_, name), records in named.items()

@@ -7,7 +7,8 @@ from pathlib import Path
 from benchhound.errors import InputError
 from benchhound.report.subject import Subject
 from benchhound.store.run_directory import MANIFEST, RECORDS, REPORT, RunDirectory
-from benchhound.workflows.run import verdict_of_run
+from benchhound.workflows.diagnose import diagnose
+from benchhound.workflows.run import planned_records, verdict_of_run
 
 
 def subject_of(path: Path) -> Subject:
@@ -19,8 +20,5 @@ def subject_of(path: Path) -> Subject:
     run = RunDirectory(path) if (path / MANIFEST).is_file() else None
     if run and len(run.plan.nodes) <= 1:
         verdict = verdict_of_run(run)
-        return Subject(verdict.verdict, verdict.nodes, run.path, run.manifest)
-
-    from benchhound.workflows.diagnose import diagnose
-
+        return Subject(verdict.verdict, verdict.nodes, run.path, run.manifest, tabulated=planned_records(run, verdict))
     return Subject.of(diagnose(path), run.manifest if run else None)

@@ -39,7 +39,6 @@ class Section:
     matrices: list[pairs.Matrix]
     processes: int  # for each device
     settings: dict[str, Any]
-    log: str
 
 
 def sections(node: NodeVerdict) -> list[Section]:
@@ -50,7 +49,8 @@ def _section(name: str, records: list[Record], findings: list[Finding]) -> Secti
     devices: dict[DeviceInfo, list[Record]] = defaultdict(list)
     for record in records:
         devices[record.device].append(record)
-    blamed = {device: _blamed(name, own, findings) for device, own in devices.items()}
+    about = {device: [each for each in findings if _is_about(each, name, own)] for device, own in devices.items()}
+    blamed = {device: _blamed(own, devices[device][0]) for device, own in about.items()}
     # By metric, then by device: what each process measured.
     measured: dict[str, dict[DeviceInfo, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
@@ -70,7 +70,7 @@ def _section(name: str, records: list[Record], findings: list[Finding]) -> Secti
         for metric in members:
             del measured[metric]
     worst = [min(own, key=lambda record: URGENCY[verdict_of(record)]) for own in devices.values()]
-    verdicts = [*map(verdict_of, records), *(Verdict(each) for own in blamed.values() for each in own.values())]
+    verdicts = [*map(verdict_of, records), *(each.verdict for own in about.values() for each in own)]
     return Section(
         name,
         Verdict.worst(verdicts),
@@ -80,21 +80,27 @@ def _section(name: str, records: list[Record], findings: list[Finding]) -> Secti
         matrices,
         max(map(len, devices.values())),
         {key: value for key, value in (records[0].params | records[0].facts).items() if value is not None},
-        min(worst, key=lambda record: URGENCY[verdict_of(record)]).log,
     )
 
 
-def _blamed(name: str, records: list[Record], findings: list[Finding]) -> dict[str, str]:
-    """The metrics of one device that a finding names, with its verdict."""
-    blamed = {}
+def _is_about(finding: Finding, name: str, records: list[Record]) -> bool:
+    """`records` are those of one device."""
     first = records[0]
-    for finding in reversed(findings):  # the most urgent last
+    if finding.device and finding.device.id not in [each.id for each in first.group or [first.device]]:
+        return False
+    if finding.log and len(finding.benchmarks) == 1:  # which tells one burn from another
+        return any(record.log == finding.log for record in records)
+    return bool({name, first.benchmark} & {*finding.benchmarks, finding.metric.partition("/")[0]})
+
+
+def _blamed(findings: list[Finding], record: Record) -> dict[str, str]:
+    """The metrics that these findings name, each with the most urgent verdict."""
+    blamed = {}
+    for finding in reversed(findings):
         benchmark, _, metric = finding.metric.partition("/")
-        here = not finding.device or finding.device.id in [each.id for each in first.group or [first.device]]
-        same_case = not finding.log or any(record.log == finding.log for record in records)
-        if here and same_case and benchmark in (name, first.benchmark) and finding.verdict is not Verdict.PASS:
+        if finding.verdict is not Verdict.PASS and benchmark.partition(":")[0] == record.benchmark:
             blamed[re.sub(r"^\d+/|:\d+$", "", metric)] = finding.verdict.value
-    return {metric: each for metric, each in blamed.items() if any(metric in record.metrics for record in records)}
+    return blamed
 
 
 def _row(
