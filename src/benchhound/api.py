@@ -41,7 +41,7 @@ def run(
         raise InputError("Give each benchmark's name as an argument of its own: run('gemm-flops', 'mem-bw').")
     if not isinstance(repeat, int) or repeat < 1:
         raise InputError(f"repeat is a whole number from 1 up, not {repeat!r}.")
-    names = list(map(os.fspath, benchmarks))
+    names = [os.fspath(name) for name in benchmarks]
     request = workloads.request(
         names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout
     )
