@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.in_process import call
 
-from benchhound.benchmarks import burn, products
+from benchhound.benchmarks import burn, checks, products
 from benchhound.node.device import Device
 from benchhound.record import DeviceInfo
 
@@ -90,7 +90,7 @@ def test_a_value_that_changes_in_memory_after_its_check(monkeypatch):
 
 
 def test_a_blind_checker_cannot_pass_a_device(monkeypatch):
-    monkeypatch.setattr(torch, "count_nonzero", lambda _: torch.tensor(0))
+    monkeypatch.setattr(checks, "count", lambda _: torch.tensor(0))
     heard = call("gpu-burn", *SMALL)
     assert (heard.outcome, heard.cause, heard.metrics) == ("error", "blind_checker", {"abort": 1})
 
@@ -110,7 +110,7 @@ def test_the_exact_answer_is_right_and_no_sum_can_round(name, m, n, k):
     assert 0 < max(a.abs().max(), b.abs().max()) <= 2**precision.input_bits
 
 
-@given(st.sampled_from(FLOATS), st.integers(1, 64), st.integers(1, 64), st.integers(1, 4000))
+@given(st.sampled_from([*FLOATS, "fp8e4m3", "fp8e5m2"]), st.integers(1, 64), st.integers(1, 64), st.integers(1, 4000))
 def test_rounding_alone_is_never_out_of_tolerance(name, m, n, k):
     precision = products.PRECISIONS[name]
     product = products.dense(CPU, precision, m, n, k, seed=k)

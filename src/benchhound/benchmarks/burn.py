@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from benchhound.benchmarks import products
+from benchhound.benchmarks import checks, products
 from benchhound.benchmarks.products import Precision, Product
 from benchhound.node.context import Failure
 from benchhound.node.device import Device
@@ -19,10 +19,13 @@ class Burn:
     """Computes known products into a ring of result buffers, and checks every one on the device."""
 
     def __init__(self, device: Device, precision: Precision, side: int) -> None:
-        products.select(precision)
         self._device = device
         self._wrong = torch.zeros(_PROBLEMS, dtype=torch.int64, device=device.torch)
-        self._problems: list[tuple[Product, torch.Tensor]] = [products.exact(device, precision, side, side, side, 0)]
+        self._problems: list[tuple[Product, torch.Tensor]] = []
+        # The device's first answers are checked by value, and every later one against their bits.
+        product, answer = products.exact(device, precision, side, side, side, 0)
+        self._problems.append((product, product.compute(product.new_result())))
+        self._wrong[_EXACT] += checks.differences(self._problems[_EXACT][1], answer)
         for seed in range(1, _PROBLEMS):
             product = products.dense(device, precision, side, side, side, seed)
             first = product.compute(product.new_result())
@@ -42,19 +45,20 @@ class Burn:
                 continue
             slot.view(_BITS[slot.element_size()])[-1, -1] ^= 1
             flipped = self._count(slot, problem)
-            slot[0, 0] = float("nan")
-            if (int(flipped), int(self._count(slot, problem))) != (1, 2):
+            slot.copy_(answer)[0, 0] = float("nan")
+            if (int(flipped), int(self._count(slot, problem))) != (1, 1):
                 raise Failure("The burn-in's checker missed a planted error.", Outcome.ERROR, "blind_checker")
         slot.copy_(self._problems[_EXACT][1])
 
     def fill(self, size: int) -> int:
         """Take about `size` bytes for results, and return how many were taken."""
         each = self._slots[0].numel() * self._slots[0].element_size()
-        # Comparing needs room for a mask, and counting it may widen that to eight bytes an element.
-        size = min(size, self._device.free_memory() - 10 * self._slots[0].numel())
+        size = min(size, self._device.free_memory() - each)  # comparing needs room too
+        shape, dtype = self._slots[0].shape, self._slots[0].dtype
         for index in range(1, size // each):
             self._holds.append(index % _PROBLEMS)
-            self._slots.append(self._problems[index % _PROBLEMS][1].clone())
+            slot = self._device.empty(shape.numel(), dtype).view(shape)
+            self._slots.append(slot.copy_(self._problems[index % _PROBLEMS][1]))
         return len(self._slots) * each
 
     def step(self) -> None:
@@ -71,13 +75,9 @@ class Burn:
         return int(sum(self._count(slot, problem) for slot, problem in zip(self._slots, self._holds)))
 
     def errors(self) -> tuple[int, int]:
-        """Wrong values so far: against the exact answer, and between repeats."""
+        """Wrong words so far: against the exact answer, and between repeats."""
         exact, *dense = self._wrong.tolist()
         return exact, sum(dense)
 
     def _count(self, result: torch.Tensor, problem: int) -> torch.Tensor:
-        answer = self._problems[problem][1]
-        if problem == _EXACT:  # by value, since a sum of zero may have either sign
-            return products.differences(result, answer)
-        bits = _BITS[result.element_size()]
-        return products.differences(result.view(bits), answer.view(bits))
+        return checks.differing_words(result, self._problems[problem][1])

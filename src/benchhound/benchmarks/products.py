@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import torch
 
+from benchhound.benchmarks import checks
+from benchhound.node.context import Context, Unsupported
 from benchhound.node.device import Device
 
 _BLOCK_ELEMENTS = 1 << 22  # rows are checked in blocks, so that a check needs little memory
+_NO_KERNEL = re.compile(
+    r"not implemented|not.supported|only support|not compiled|needs to be|divisible by|Could not run", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class Precision:
     input_bits: int  # significand bits that the multiplier reads
     output_bits: int  # whole numbers up to 2**output_bits are exact in the result
     tf32: bool = False
+    b_dtype: torch.dtype | None = None  # if the second input has another type
 
 
 PRECISIONS = {
@@ -28,6 +40,9 @@ PRECISIONS = {
     "fp16": Precision(torch.float16, 11, 11),
     "bf16": Precision(torch.bfloat16, 8, 8),
     "int8": Precision(torch.int8, 6, 30),
+    "fp8e4m3": Precision(torch.float8_e4m3fn, 4, 8),
+    # cuBLASLt does not multiply two e5m2 matrices.
+    "fp8e5m2": Precision(torch.float8_e5m2, 3, 8, b_dtype=torch.float8_e4m3fn),
 }
 
 
@@ -43,19 +58,69 @@ class Product:
         return 2 * self.a.numel() * len(self.b)
 
     def new_result(self) -> torch.Tensor:
-        dtype = self.a.dtype if self.a.is_floating_point() else torch.int32
-        return self.a.new_zeros((len(self.a), len(self.b)), dtype=dtype)
+        return self.a.new_zeros((len(self.a), len(self.b)), dtype=_result_type(self.a.dtype))
 
     def compute(self, out: torch.Tensor) -> torch.Tensor:
-        multiply = torch.mm if self.a.is_floating_point() else torch._int_mm
-        return multiply(self.a, self.b.t(), out=out)
+        if self.a.element_size() > 1:
+            return torch.mm(self.a, self.b.t(), out=out)
+        if not self.a.is_floating_point():
+            return torch._int_mm(self.a, self.b.t(), out=out)
+        one, amax = _fp8_scalars(out.device)
+        outputs: Any = out if amax is None else (out, amax)
+        torch._scaled_mm(self.a, self.b.t(), scale_a=one, scale_b=one, out_dtype=out.dtype, out=outputs)
+        return out
 
 
-def select(precision: Precision) -> None:
+@cache
+def _fp8_scalars(device: torch.device) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The scale, and room for the largest value if this is an older torch that also returns it."""
+    returns_two = len(torch.ops.aten._scaled_mm.default._schema.returns) == 2
+    return torch.ones((), device=device), torch.zeros((), device=device) if returns_two else None
+
+
+def _result_type(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype.itemsize > 1 else torch.bfloat16 if dtype.is_floating_point else torch.int32
+
+
+def has_units_for(device: Device, name: str) -> bool:
+    """Trying cannot show this for tf32 and bf16: the library quietly falls back to fp32 units."""
+    if not device.is_gpu or torch.version.hip:
+        return name != "tf32"
+    if name == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return False
+    return name not in ("tf32", "bf16") or torch.cuda.get_device_capability(device.torch)[0] >= 8
+
+
+def select(device: Device, name: str) -> Precision:
     """Make the library compute in exactly this precision, with sums in fp32 or better."""
-    torch.backends.cuda.matmul.allow_tf32 = precision.tf32
+    if name not in PRECISIONS:
+        raise Unsupported(f"Torch has no plain {name} matrix product.")
+    if not has_units_for(device, name):
+        raise Unsupported(f"This {'GPU' if device.is_gpu else 'CPU'} does not offer {name}.")
+    precision = PRECISIONS[name]
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision.tf32
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    if name.startswith("fp8") and device.is_gpu and "gfx94" in _architecture(device):
+        # MI300 has 8-bit formats of its own.
+        own = getattr(torch, f"float8_{name[3:]}fnuz", precision.dtype)
+        return replace(precision, dtype=own, b_dtype=getattr(torch, "float8_e4m3fnuz", None))
+    return precision
+
+
+def _architecture(device: Device) -> str:
+    return str(getattr(torch.cuda.get_device_properties(device.torch), "gcnArchName", ""))
+
+
+@contextlib.contextmanager
+def trying() -> Iterator[None]:
+    """Turns the library's ways of saying that it has no such kernel into `Unsupported`."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not _NO_KERNEL.search(str(error)):
+            raise
+        raise Unsupported(str(error).partition("\n")[0]) from error
 
 
 def fitting_side(device: Device, precision: Precision) -> int:
@@ -64,8 +129,9 @@ def fitting_side(device: Device, precision: Precision) -> int:
     if not device.is_gpu:
         # Few CPUs have instructions for the narrow types, and emulation is slow.
         return (2048 if torch.get_num_threads() >= 8 else 1024) // (1 if width >= 4 else 2)
-    side = {8: 4096, 4: 8192}.get(width, 16384)
-    while side > 1024 and 40 * side * side * width > device.total_memory:
+    # Tensor cores need the largest, or checking a product would cost too much beside computing it.
+    side = 16384 if precision.tf32 else {8: 4096, 4: 8192}.get(width, 16384)
+    while side > 1024 and 32 * side * side * _result_type(precision.dtype).itemsize > device.total_memory:
         side //= 2
     return side
 
@@ -74,13 +140,18 @@ def dense(device: Device, precision: Precision, m: int, n: int, k: int, seed: in
     """Random inputs that use every bit, and so draw the power that real work does."""
     generator = torch.Generator(device.torch).manual_seed(seed)
 
-    def matrix(rows: int) -> torch.Tensor:
-        empty = torch.empty((rows, k), dtype=precision.dtype, device=device.torch)
+    def matrix(rows: int, dtype: torch.dtype) -> torch.Tensor:
+        empty = torch.empty((rows, k), dtype=_workable(dtype), device=device.torch)
         if empty.is_floating_point():
-            return empty.normal_(generator=generator)
+            return empty.normal_(generator=generator).to(dtype)
         return empty.random_(-64, 64, generator=generator)
 
-    return Product(matrix(m), matrix(n))
+    return Product(matrix(m, precision.dtype), matrix(n, precision.b_dtype or precision.dtype))
+
+
+def _workable(dtype: torch.dtype) -> torch.dtype:
+    """Torch can do next to nothing in fp8 but convert to it."""
+    return _result_type(dtype) if dtype.is_floating_point else dtype
 
 
 def exact(device: Device, precision: Precision, m: int, n: int, k: int, seed: int) -> tuple[Product, torch.Tensor]:
@@ -109,11 +180,10 @@ def exact(device: Device, precision: Precision, m: int, n: int, k: int, seed: in
     a_outer, a_block = thinned(factor(side_m, whole_blocks)), thinned(factor(side_m, inner))
     b_outer, b_block = factor(side_n, whole_blocks), factor(side_n, inner)
     padding = (0, k - whole_blocks * inner)
-    product = Product(
-        torch.nn.functional.pad(expand(a_outer, a_block, precision.dtype)[:m], padding).contiguous(),
-        torch.nn.functional.pad(expand(b_outer, b_block, precision.dtype)[:n], padding).contiguous(),
-    )
-    result_type = precision.dtype if precision.dtype.is_floating_point else torch.int32
+    a = torch.nn.functional.pad(expand(a_outer, a_block, _workable(precision.dtype))[:m], padding)
+    b = torch.nn.functional.pad(expand(b_outer, b_block, _workable(precision.dtype))[:n], padding)
+    product = Product(a.to(precision.dtype).contiguous(), b.to(precision.b_dtype or precision.dtype).contiguous())
+    result_type = _result_type(precision.dtype)
     answer = expand((a_outer[:, None] * b_outer).sum(2), (a_block[:, None] * b_block).sum(2), result_type)
     return product, answer[:m, :n].contiguous()
 
@@ -127,7 +197,10 @@ def rows_out_of_tolerance(product: Product, result: torch.Tensor, precision: Pre
     b_times_r = sum((b.double() * part[:, None]).sum(0) for b, part in zip(product.b.split(rows), r.split(rows)))
     b_size = math.sqrt(sum(float(b.double().square().sum()) for b in product.b.split(rows)) / k)
     sum_bits = max(24, precision.output_bits)
-    rounding = 2.0**-precision.input_bits + math.sqrt(k) * 2.0**-sum_bits
+    # Inputs are rounded on the way in only by tf32. Otherwise it is the result that is rounded.
+    rounding = (
+        2.0 ** -(precision.input_bits if precision.tf32 else precision.output_bits) + math.sqrt(k) * 2.0**-sum_bits
+    )
     tolerance = 32 * rounding if result.is_floating_point() else 0.0
     wrong = 0
     for a, c in zip(product.a.split(rows), result.split(rows)):
@@ -137,6 +210,12 @@ def rows_out_of_tolerance(product: Product, result: torch.Tensor, precision: Pre
     return wrong
 
 
-def differences(result: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """How many values differ, counted on the device. NaN differs from everything."""
-    return torch.count_nonzero(result != expected)
+def verify_exact(ctx: Context, name: str, precision: Precision, m: int, n: int, k: int) -> None:
+    known, answer = exact(ctx.device, precision, m, n, k, seed=0)
+    wrong = int(checks.differences(known.compute(known.new_result()), answer))
+    ctx.verify(not wrong, f"{wrong:,} values of a product in {name} differ from the exact answer.")
+
+
+def verify_dense(ctx: Context, name: str, precision: Precision, product: Product, result: torch.Tensor) -> None:
+    wrong = rows_out_of_tolerance(product, result, precision)
+    ctx.verify(not wrong, f"{wrong:,} rows of a product in {name} are further from fp64 than rounding explains.")

@@ -1,43 +1,47 @@
 from __future__ import annotations
 
-import re
+import statistics
 
 import torch
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
-from benchhound.benchmarks import products
+from benchhound.benchmarks import products, timing
+from benchhound.benchmarks.products import Precision
+from benchhound.node.device import Device
 
 # Torch lets the library choose the fastest unit, so a suffix only says that a GPU is required.
-_GPU_ONLY = "fp64_tc tf32_tc bf16_tc fp16_tc int8_tc int4_tc fp32_xdlops fp16_xdlops bf16_xdlops int8_xdlops"
+_OTHERS = "fp8 fp64_tc int4_tc"
 _DEFAULTS = {
     "cpu": "fp64 fp32 bf16 fp16 int8",
-    "cuda": "fp64 fp32 tf32_tc bf16_tc fp16_tc int8_tc",
-    "rocm": "fp64 fp32_xdlops fp16_xdlops bf16_xdlops int8_xdlops",
+    "cuda": "fp64 fp32 tf32_tc bf16_tc fp16_tc fp8_tc int8_tc",
+    "rocm": "fp64 fp32_xdlops fp16_xdlops bf16_xdlops fp8_xdlops int8_xdlops",
 }
-_NO_KERNEL = re.compile(r"not implemented|not.supported|only support|not compiled|needs to be|Could not run", re.I)
-_SECONDS_EACH = 0.3
+_PROBE_SECONDS = 0.1
+
+Shape = tuple[int, int, int]
 
 
 @benchmark(
     "gemm-flops",
     params=[
-        Param("m", None, "Rows of the result (sized to the device).", int, minimum=1),
+        Param("m", None, "Rows of the result (the best of several shapes).", int, minimum=1),
         Param("n", None, "Columns of the result (likewise).", int, minimum=1),
         Param("k", None, "Length of each sum (likewise).", int, minimum=1),
-        Param("num_warmup", 5, "Untimed products.", minimum=0),
+        Param("num_warmup", None, "Untimed products (a tenth of a second's worth).", int, minimum=0),
         Param(
             "precision",
             None,
             "Types to measure (all that the device has).",
             many=True,
-            choices=f"{_DEFAULTS['cpu']} {_GPU_ONLY}".split(),
+            choices=sorted(set(" ".join([*_DEFAULTS.values(), _OTHERS]).split())),
         ),
     ],
     metrics=[Metric("<precision>_flops", "GFLOPS", "higher"), Metric("<precision>_iops", "GIOPS", "higher")],
     needs=["torch"],
+    verified="In each type, one product must equal an exact answer, and the timed one must agree with fp64 row by row.",
 )
 def gemm_flops(
-    ctx: Context, m: int | None, n: int | None, k: int | None, num_warmup: int, precision: list[str] | None
+    ctx: Context, m: int | None, n: int | None, k: int | None, num_warmup: int | None, precision: list[str] | None
 ) -> None:
     """Matrix multiplication speed in each precision."""
     platform = ("rocm" if torch.version.hip else "cuda") if ctx.device.is_gpu else "cpu"
@@ -46,40 +50,45 @@ def gemm_flops(
     for name in names:
         ctx.phase(f"multiplying in {name}")
         try:
-            _measure(ctx, name, (m, n, k), num_warmup)
-        except (Unsupported, RuntimeError) as error:
-            if not isinstance(error, Unsupported) and not _NO_KERNEL.search(str(error)):
-                raise
-            lacking[name] = str(error).partition("\n")[0]
+            with products.trying():
+                _measure(ctx, name, (m, n, k), num_warmup)
+        except Unsupported as error:
+            lacking[name] = str(error)
             ctx.note(unsupported=lacking)
     if lacking and (precision or len(lacking) == len(names)):
-        raise Unsupported("; ".join(f"{name}: {reason}" for name, reason in lacking.items()))
+        raise Unsupported(" ".join(f"{name}: {reason}" for name, reason in lacking.items()))
 
 
-def _measure(ctx: Context, name: str, sizes: tuple[int | None, ...], num_warmup: int) -> None:
+def _measure(ctx: Context, name: str, sizes: tuple[int | None, ...], num_warmup: int | None) -> None:
     device = ctx.device
-    precision = products.PRECISIONS.get(name.partition("_")[0])
-    if precision is None:
-        raise Unsupported("torch has no such matrix product")
     if "_" in name and not device.is_gpu:
-        raise Unsupported("needs a GPU")
-    if name in ("tf32_tc", "bf16_tc") and not torch.version.hip and torch.cuda.get_device_capability()[0] < 8:
-        # Trying cannot show this: the library quietly falls back to fp32 units.
-        raise Unsupported("this GPU has no tensor cores for it")
-    products.select(precision)
-    m, n, k = (size or products.fitting_side(device, precision) for size in sizes)
+        raise Unsupported("It needs a GPU.")
+    precision = products.select(device, name.partition("_")[0].replace("fp8", "fp8e4m3"))
+    side = products.fitting_side(device, precision)
+    m, n, k = (size or side for size in sizes) if any(sizes) else _best_shape(device, precision, side)
+    products.verify_exact(ctx, name, precision, m, n, k)
 
-    known, answer = products.exact(device, precision, m, n, k, seed=0)
-    result = known.compute(known.new_result())
-    wrong = int(products.differences(result, answer))
-    ctx.verify(not wrong, f"{wrong:,} values of an {name} product differ from the exact answer.")
-    del known, answer
-
+    # Timed afresh: the best of several noisy probes would flatter the device.
     product = products.dense(device, precision, m, n, k, seed=1)
-    once = device.time(lambda: product.compute(result), num_warmup + 1)[-1]
-    seconds = device.time(lambda: product.compute(result), max(3, min(200, int(_SECONDS_EACH / once))))
-    wrong = products.rows_out_of_tolerance(product, result, precision)
-    ctx.verify(not wrong, f"{wrong:,} rows of an {name} product are further from fp64 than rounding explains.")
+    result = product.new_result()
+    seconds = timing.sample(device, lambda: product.compute(result), num_warmup)
+    products.verify_dense(ctx, name, precision, product, result)
     ctx.note(**{f"{name}_shape": [m, n, k]})
     unit = "flops" if precision.dtype.is_floating_point else "iops"
     ctx.report(f"{name}_{unit}", samples=[product.operations / each / 1e9 for each in seconds])
+
+
+def _best_shape(device: Device, precision: Precision, side: int) -> Shape:
+    def rate(shape: Shape) -> float:
+        product = products.dense(device, precision, *shape, seed=1)
+        result = product.new_result()
+        seconds = timing.sample(device, lambda: product.compute(result), warmups=0, seconds=_PROBE_SECONDS)
+        return product.operations / statistics.median(seconds)
+
+    half, quarter = side // 2, side // 4
+    shapes = [(side, side, side), (half, half, half), (half, half, 2 * side)]
+    if device.is_gpu:
+        # Tiles of 128 x 256 that come out even among the multiprocessors leave none idle in the last wave.
+        even = 64 * torch.cuda.get_device_properties(device.torch).multi_processor_count
+        shapes[2:] = [(quarter, even, half), (quarter // 2, quarter // 2, side)]
+    return max(shapes, key=rate)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import products
 from benchhound.benchmarks.burn import Burn
 
@@ -15,7 +15,7 @@ _CPU_DEFAULT_BYTES = 1 << 30
     params=[
         Param("time", 10.0, "Seconds of load.", minimum=0.01),
         Param("doubles", False, "Use fp64."),
-        Param("tensor_core", False, "Use tensor cores: tf32 on a GPU, bf16 on a CPU."),
+        Param("tensor_core", False, "Use tensor cores: tf32 on a GPU (fp16 if it has none), bf16 on a CPU."),
         Param("precision", None, "Overrides the two above.", choices=["fp64", "fp32", "tf32", "fp16", "bf16"]),
         Param("memory", None, "Percent of free memory to fill (GPU: 90; CPU: 1 GiB).", float, minimum=0, maximum=95),
         Param("side", None, "Rows and columns of each matrix (sized to the device).", int, minimum=2),
@@ -23,12 +23,14 @@ _CPU_DEFAULT_BYTES = 1 << 30
     metrics=[
         Metric("gpu_<N>_pass", better="higher", may_be_zero=True),
         Metric("abort", better="lower", may_be_zero=True),
-        Metric("errors", "values", "lower", may_be_zero=True),
+        Metric("errors", "words", "lower", may_be_zero=True),
         Metric("time", "s"),
         Metric("<precision>_flops", "GFLOPS", "higher"),
     ],
     needs=["torch"],
     timeout=300,
+    verified="Three products are checked once, one against an exact answer and two against fp64. Every repeat must "
+    "match them bit for bit, and memory is read back at the end. A bit flipped on purpose must be found first.",
 )
 def gpu_burn(
     ctx: Context,
@@ -41,14 +43,15 @@ def gpu_burn(
 ) -> None:
     """Fill memory, keep the matrix units busy, and check every product."""
     device = ctx.device
-    precision = precision or ("fp64" if doubles else ("tf32" if device.is_gpu else "bf16") if tensor_core else "fp32")
-    if precision == "tf32" and not device.is_gpu:
-        raise Unsupported("tf32 needs a GPU.")
+    narrow = "tf32" if products.has_units_for(device, "tf32") else "fp16" if device.is_gpu else "bf16"
+    precision = precision or ("fp64" if doubles else narrow if tensor_core else "fp32")
+    chosen = products.select(device, precision)
     ctx.report("abort", 1)  # stands unless the burn reaches its end
 
     ctx.phase("filling memory")
-    side = side or products.fitting_side(device, products.PRECISIONS[precision])
-    burn = Burn(device, products.PRECISIONS[precision], side)
+    side = side or products.fitting_side(device, chosen)
+    with products.trying():
+        burn = Burn(device, chosen, side)
     burn.prove_checker()
     free = device.free_memory()
     default = 0.9 * free if device.is_gpu else min(_CPU_DEFAULT_BYTES, free / 4)
@@ -77,6 +80,6 @@ def gpu_burn(
     ctx.report("abort", 0)
     ctx.verify(
         errors == 0,
-        f"Wrong values in {burn.products:,} {precision} products: {exact:,} against the exact answer, "
+        f"Wrong words in {burn.products:,} {precision} products: {exact:,} against the exact answer, "
         f"{repeat:,} between repeats, {stored:,} while stored in memory. Expected none.",
     )

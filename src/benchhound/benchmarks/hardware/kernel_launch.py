@@ -19,6 +19,7 @@ _BATCH = 100  # launches in a sample
     ],
     metrics=[Metric("event_time", "ms", "lower"), Metric("wall_time", "ms", "lower")],
     needs=["torch"],
+    verified="Each kernel adds one to a counter, which must equal the number of launches.",
 )
 def kernel_launch(ctx: Context, num_warmup: int, num_steps: int, interval: int) -> None:
     """The cost of launching the smallest kernel from torch: queued, and waited for."""

@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+import contextlib
 import statistics
 import time
 
 import torch
 
 from benchhound import Context, Metric, Param, benchmark
+from benchhound.benchmarks import checks
+from benchhound.node import numa
 
 _METRICS = {"htod": "h2d_bw", "dtoh": "d2h_bw", "dtod": "d2d_bw"}
 _COPIES = 10
@@ -27,12 +30,14 @@ _COPIES = 10
     ],
     needs=["torch"],
     scope="devices_in_turn",
+    verified="The data changes after the warm-up, and every word is compared after the timed copies.",
 )
 def mem_bw(
     ctx: Context, mem_type: list[str], memory: str, shmoo_mode: bool, sleep: float, buffer_bytes: int | None
 ) -> None:
     """Copy bandwidth from host to device, back, and within the device."""
     device = ctx.device
+    ctx.note(numa_node=numa.nearest(device.bus))
     for direction in mem_type:
         time.sleep(sleep)
         ctx.phase(f"copying {direction}")
@@ -51,16 +56,17 @@ def _copy_rates(ctx: Context, direction: str, size: int, pinned: bool) -> list[f
 
     def buffer(side: str) -> torch.Tensor:
         if side == "d":
-            return torch.zeros(size // 8, dtype=torch.int64, device=device.torch)
-        return torch.zeros(size // 8, dtype=torch.int64, pin_memory=pinned and device.is_gpu)
+            return device.empty(size // 8, torch.int64)
+        # Memory on the far socket would make a sound GPU look slower than its siblings.
+        node = numa.nearest(device.bus)
+        with contextlib.nullcontext() if node is None else numa.allocating_on(node):
+            return torch.zeros(size // 8, dtype=torch.int64, pin_memory=pinned and device.is_gpu)
 
     source, target = buffer(direction[0]), buffer(direction[-1])
-    # An odd multiplier makes every word different and spreads it over all 64 bits.
-    torch.arange(len(source), out=source).mul_(0x1E3779B97F4A7C15)
-    target.copy_(source)
+    target.copy_(checks.scramble(source))
     source.bitwise_not_()  # so that the warm-up's data cannot pass for the timed copies'
     seconds = device.time(lambda: target.copy_(source, non_blocking=True), _COPIES)
-    wrong = int(torch.count_nonzero(target != source.to(target.device)))
+    wrong = int(checks.differences(target.to(device.torch), source.to(device.torch)))
     ctx.verify(not wrong, f"{wrong:,} words changed in a {direction} copy of {size:,} bytes.")
     # Within a device each byte is both read and written, and by convention both count.
     moved = source.numel() * 8 * (2 if direction == "dtod" else 1)

@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+import torch
+
+from benchhound import Context, Metric, Param, benchmark
+from benchhound.benchmarks import checks, products, timing
+
+_TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 2e-1}
+_SCORES_AT_ONCE = 1 << 24
+
+
+@benchmark(
+    "attention",
+    params=[
+        Param("batch_size", None, "Sequences (4; CPU: 1).", int, minimum=1),
+        Param("num_heads", None, "Heads (16; CPU: 4).", int, minimum=1),
+        Param("seq_len", None, "Tokens in a sequence (4096; CPU: 512).", int, minimum=2),
+        Param("head_dim", 128, "Size of a head.", minimum=8),
+        Param("causal", True, "Hide later tokens, which halves the work."),
+        Param("precision", None, "bf16, or fp16 on a GPU without it; fp32 on the CPU.", choices=list(_TOLERANCES)),
+        Param("num_warmup", None, "Untimed calls (a tenth of a second's worth).", int, minimum=0),
+        Param("num_steps", None, "Timed calls (0.3 s of them).", int, minimum=1),
+    ],
+    metrics=[
+        *[Metric(f"<precision>_{way}_flops", "TFLOPS", "higher") for way in ("forward", "backward")],
+        *[Metric(f"<precision>_{way}_time", "ms", "lower") for way in ("forward", "backward")],
+    ],
+    needs=["torch"],
+    verified="The output and three gradients of every head are compared row by row with plain softmax in fp64.",
+)
+def attention(
+    ctx: Context,
+    batch_size: int | None,
+    num_heads: int | None,
+    seq_len: int | None,
+    head_dim: int,
+    causal: bool,
+    precision: str | None,
+    num_warmup: int | None,
+    num_steps: int | None,
+) -> None:
+    """The speed of torch's fused scaled dot-product attention, forward and backward."""
+    device = ctx.device
+    precision = precision or (
+        "fp32" if not device.is_gpu else "bf16" if products.has_units_for(device, "bf16") else "fp16"
+    )
+    usual = (4, 16, 4096) if device.is_gpu else (1, 4, 512)
+    batch, heads, length = (given or default for given, default in zip((batch_size, num_heads, seq_len), usual))
+    ctx.note(shape=[batch, heads, length, head_dim])
+    torch.manual_seed(0)
+    dtype = products.select(device, precision).dtype
+    *inputs, incoming = (
+        torch.randn(batch, heads, length, head_dim, dtype=dtype, device=device.torch) for _ in range(4)
+    )
+    q, k, v = (each.requires_grad_() for each in inputs)
+    results: dict[str, torch.Tensor] = {}
+
+    def forward() -> None:
+        results["output"] = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    def backward() -> None:
+        gradients = torch.autograd.grad(results["output"], inputs, incoming, retain_graph=True)
+        results.update(zip(("query gradient", "key gradient", "value gradient"), gradients))
+
+    ctx.phase("timing attention")
+    with products.trying():
+        seconds = {step.__name__: timing.sample(device, step, num_warmup, num_steps) for step in (forward, backward)}
+
+    ctx.phase("checking against fp64")
+    for head in range(batch * heads):
+        expected = _in_fp64(
+            *(each.detach().flatten(0, 1)[head].double() for each in (*inputs, incoming)), causal=causal
+        )
+        for (name, result), reference in zip(results.items(), expected):
+            error = checks.worst_row_error(result.detach()[divmod(head, heads)], reference)
+            ctx.verify(
+                error <= _TOLERANCES[precision], f"A row of head {head}'s {name} is off by {error:.2g} of its size."
+            )
+
+    # Two products forward and five backward, as FlashAttention counts them.
+    product = 2 * batch * heads * length * length * head_dim / (2 if causal else 1)
+    for way, count in (("forward", 2), ("backward", 5)):
+        ctx.report(f"{precision}_{way}_flops", samples=[count * product / each / 1e12 for each in seconds[way]])
+        ctx.report(f"{precision}_{way}_time", samples=[each * 1e3 for each in seconds[way]])
+
+
+def _in_fp64(*head: torch.Tensor, causal: bool) -> list[torch.Tensor]:
+    """One head's output and gradients, a few rows at a time so that long sequences fit."""
+    q, k, v = (each.requires_grad_() for each in head[:3])
+    positions = torch.arange(len(q), device=q.device)
+    outputs = []
+    for rows in positions.split(max(1, _SCORES_AT_ONCE // len(q))):
+        scores = q[rows] @ k.t() / q.shape[1] ** 0.5
+        if causal:
+            scores = scores.masked_fill(positions > rows[:, None], float("-inf"))
+        outputs.append(scores.softmax(1) @ v)
+        outputs[-1].backward(head[3][rows])
+    return [torch.cat(outputs).detach(), *(each.grad for each in (q, k, v) if each.grad is not None)]

@@ -1,0 +1,115 @@
+from __future__ import annotations
+
+import re
+from itertools import product as combinations
+from typing import Any
+
+import torch
+
+from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.benchmarks import products, timing
+
+_SHARED = [
+    Param(
+        "shapes",
+        None,
+        "m,n,k triples, with spaces between (cubes of 2048, 4096, 8192; CPU: 256, 512). "
+        "A size may be start:stop, which doubles, or start:stop:xF or start:stop:+step.",
+        str,
+    ),
+    Param("batch", "0", "Products in a call, or a range of counts. 0 is a plain product."),
+    Param("num_warmup", 20, "Untimed calls.", minimum=0),
+    Param("num_steps", 50, "Timed calls.", minimum=1),
+]
+_TYPES = ["fp64", "fp32", "fp16", "bf16", "fp8e4m3", "fp8e5m2", "fp4e2m1", "int8"]
+_METRICS = [Metric("<type>_<batch>_<m>_<n>_<k>_flops", "TFLOPS", "higher")]
+_VERIFIED = (
+    "For each shape, one product must equal an exact answer, and the timed ones must agree with fp64 row by row."
+)
+_MOST_SIZES = 1000
+
+
+@benchmark(
+    "cublaslt-gemm",
+    params=[*_SHARED, Param("in_types", None, "Input types (fp8e4m3; CPU: fp32).", many=True, choices=_TYPES)],
+    metrics=_METRICS,
+    needs=["torch"],
+    verified=_VERIFIED,
+)
+def cublaslt_gemm(ctx: Context, in_types: list[str] | None, **rest: Any) -> None:
+    """Matrix multiplication speed at chosen shapes and batch sizes, through cuBLASLt."""
+    _sweep(ctx, in_types or ["fp8e4m3" if ctx.device.is_gpu else "fp32"], **rest)
+
+
+@benchmark(
+    "hipblaslt-gemm",
+    params=[
+        *_SHARED,
+        Param("in_types", None, "Input types (fp16; CPU: fp32).", many=True, choices=["fp32", "fp16", "bf16", "fp8"]),
+    ],
+    metrics=_METRICS,
+    needs=["torch"],
+    verified=_VERIFIED,
+)
+def hipblaslt_gemm(ctx: Context, in_types: list[str] | None, **rest: Any) -> None:
+    """Matrix multiplication speed at chosen shapes and batch sizes, through hipBLASLt."""
+    _sweep(ctx, in_types or ["fp16" if ctx.device.is_gpu else "fp32"], **rest)
+
+
+def _sweep(ctx: Context, types: list[str], shapes: str | None, batch: str, num_warmup: int, num_steps: int) -> None:
+    sides = (2048, 4096, 8192) if ctx.device.is_gpu else (256, 512)
+    sizes = _shapes(shapes) if shapes else [(side, side, side) for side in sides]
+    batches = [0] if batch.strip() == "0" else _range(batch)
+    # Torch calls it cublaslt on ROCm too. Before it had this switch, only fp8 and int8 went there.
+    prefer = getattr(torch.backends.cuda, "preferred_blas_library", None)
+    if ctx.device.is_gpu:
+        ctx.note(library=str(prefer("cublaslt")) if prefer else "chosen by torch")
+    for name, count, (m, n, k) in combinations(types, batches, sizes):
+        ctx.phase(f"multiplying {m} x {n} x {k} in {name}")
+        with products.trying():
+            seconds = _time(ctx, name, max(1, count), (m, n, k), num_warmup, num_steps)
+        operations = 2 * m * n * k * max(1, count)
+        ctx.report(f"{name}_{count}_{m}_{n}_{k}_flops", samples=[operations / each / 1e12 for each in seconds])
+
+
+def _time(ctx: Context, name: str, count: int, shape: tuple[int, ...], warmups: int, steps: int) -> list[float]:
+    m, n, k = shape
+    precision = products.select(ctx.device, "fp8e4m3" if name == "fp8" else name)
+    products.verify_exact(ctx, name, precision, m, n, k)
+    inputs = products.dense(ctx.device, precision, count * m, count * n, k, seed=1)
+    a, b = inputs.a.view(count, m, k), inputs.b.view(count, n, k)
+    parts = [products.Product(*pair) for pair in zip(a, b)]
+    results = parts[0].new_result().repeat(count, 1, 1)
+    pairs = list(zip(parts, results))
+
+    def call() -> None:
+        if count > 1 and a.element_size() > 1:
+            torch.bmm(a, b.mT, out=results)
+        else:  # torch has no batched product of 8-bit types
+            for part, result in pairs:
+                part.compute(result)
+
+    seconds = timing.sample(ctx.device, call, warmups, steps)
+    for part, result in pairs:
+        products.verify_dense(ctx, name, precision, part, result)
+    return seconds
+
+
+def _shapes(text: str) -> list[tuple[int, ...]]:
+    sizes = re.findall(r"[^\s,\[\]]+", text)
+    if not sizes or len(sizes) % 3:
+        raise Unsupported(f"shapes must be m,n,k triples, not '{text}'.")
+    return [shape for at in range(0, len(sizes), 3) for shape in combinations(*map(_range, sizes[at : at + 3]))]
+
+
+def _range(text: str) -> list[int]:
+    match = re.fullmatch(r"([1-9][0-9]*)(?::([0-9]+)(?::([x+]?)([1-9][0-9]*))?)?", text.strip())
+    sizes: list[int] = []
+    if match:
+        size, stop, adds, step = int(match[1]), int(match[2] or match[1]), match[3] == "+", int(match[4] or 2)
+        while size <= stop and len(sizes) <= _MOST_SIZES:
+            sizes.append(size)
+            size = size + step if adds else size * step
+    if not 0 < len(sizes) <= _MOST_SIZES:
+        raise Unsupported(f"'{text}' is not a size or a rising range, such as 512, 64:4096 or 64:256:+64.")
+    return sizes

@@ -1,0 +1,110 @@
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from benchhound import Context, Metric, Param, benchmark
+from benchhound.benchmarks import functions, products
+from benchhound.benchmarks.functions import Call, Config
+from benchhound.node.device import Device
+
+_FORWARD, _DATA, _FILTER = (f"cudnnConvolution{way}" for way in ("Forward", "BackwardData", "BackwardFilter"))
+_FLOAT, _HALF = 0, 2  # cudnnDataType_t
+# The calls whose names SuperBench's baselines hold: filters, channels and kernel side, on 32 images of 14 x 14.
+_LAYERS = ((32, 128, 3), (1024, 256, 1), (512, 512, 3))
+_FIRST_FLOAT_ALGO = {_FILTER: 0, _DATA: 4, _FORWARD: 6}  # all the others name algorithm 1
+# Winograd and FFT algorithms round far more than a plain sum does.
+_TOLERANCES = {"fp32": 5e-3, "tf32": 1e-1, "fp16": 1e-1}
+
+
+@benchmark(
+    "cudnn-function",
+    params=[
+        Param(
+            "config_json_str",
+            None,
+            "JSON objects with name, inputDims, filterDims, outputDims, padA, filterStrideA, dilationA, inputType, "
+            "tensorOp (18 built in). Other keys, algo among them, only go into the metric's name.",
+            str,
+        ),
+        Param("num_warmup", None, "Untimed calls (a tenth of a second's worth).", int, minimum=0),
+        Param("num_steps", None, "Timed steps (0.3 s of them).", int, minimum=1),
+        Param("num_in_step", None, "Calls in a step (10 ms of them).", int, minimum=1),
+        Param("random_seed", 33931, "Seed of the inputs.", minimum=0),
+        Param("enable_auto_algo", False, "Have cuDNN time its algorithms and take the fastest, instead of guessing."),
+    ],
+    metrics=[Metric("name_<config>_time", "µs", "lower")],
+    needs=["torch"],
+    verified="The last timed result of each call is compared plane by plane with the same convolution in fp64.",
+)
+def cudnn_function(
+    ctx: Context,
+    config_json_str: str | None,
+    num_warmup: int | None,
+    num_steps: int | None,
+    num_in_step: int | None,
+    random_seed: int,
+    enable_auto_algo: bool,
+) -> None:
+    """The time of convolutions: forward, and the gradients of the data and of the filter."""
+    torch.manual_seed(random_seed)
+    torch.backends.cudnn.benchmark = enable_auto_algo
+    # On 32 images a CPU would take many minutes over half precision.
+    configs = built_in(32 if ctx.device.is_gpu else 1) if config_json_str is None else functions.parse(config_json_str)
+    counts = (num_warmup, num_steps, num_in_step)
+    for name, precision, error, times in functions.measure(ctx, configs, partial(_build, ctx.device), counts):
+        limit = _TOLERANCES[precision]
+        ctx.verify(error <= limit, f"A plane is off by {error:.2g} of its size, and {limit:g} is allowed, in {name}.")
+        ctx.report(f"{name}_time", samples=times)
+
+
+def built_in(images: int) -> list[Config]:
+    def tensor(role: str, channels: int) -> Config:
+        return {f"{role}Dims": [images, channels, 14, 14], f"{role}Stride": [channels * 196, 196, 14, 1]}
+
+    return [
+        {
+            "name": name,
+            "algo": algo if (position, kind) == (0, _FLOAT) else 1,
+            **tensor("input", filters if name == _DATA else channels),
+            **tensor("output", channels if name == _DATA else filters),
+            "filterDims": [filters, channels, side, side],
+            "padA": [side // 2] * 2,
+            "filterStrideA": [1, 1],
+            "dilationA": [1, 1],
+            "inputType": kind,
+            "tensorOp": kind == _HALF,
+            "arrayLength": 2,
+            "convType": 0,
+            "mode": 1,
+        }
+        for name, algo in _FIRST_FLOAT_ALGO.items()
+        for position, (filters, channels, side) in enumerate(_LAYERS)
+        for kind in (_FLOAT, _HALF)
+    ]
+
+
+def _build(device: Device, config: Config) -> Call:
+    name = config["name"]
+    if name not in _FIRST_FLOAT_ALGO:
+        raise ValueError(f"the name is one of {', '.join(_FIRST_FLOAT_ALGO)}")
+    half = {_FLOAT: False, _HALF: True}[config.get("inputType", _FLOAT)]
+    tf32 = config.get("tensorOp") and products.has_units_for(device, "tf32")
+    # Going backwards to the data, the "input" is the gradient that comes in.
+    keys = ("outputDims", "filterDims", "inputDims") if name == _DATA else ("inputDims", "filterDims", "outputDims")
+    if min(size for key in keys for size in config[key]) < 1:
+        raise ValueError("sizes must be positive")
+    inputs = [torch.randn(config[key], dtype=torch.float16 if half else None, device=device.torch) for key in keys]
+    geometry = (config["filterStrideA"], config["padA"], config["dilationA"], False, [0] * len(config["padA"]), 1)
+
+    def call(data: torch.Tensor, weight: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        if name == _FORWARD:
+            return torch.convolution(data, weight, None, *geometry).flatten(2)
+        wanted = [name == _DATA, name == _FILTER, False]
+        results: tuple[torch.Tensor, ...] = torch.ops.aten.convolution_backward.default(
+            gradient, data, weight, None, *geometry, wanted
+        )
+        return results[wanted.index(True)].flatten(2)
+
+    return "fp16" if half else "tf32" if tf32 else "fp32", inputs, call

@@ -1,0 +1,139 @@
+from __future__ import annotations
+
+import statistics
+from typing import Any, Callable
+
+import torch
+import torch.distributed as dist
+
+from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.benchmarks import checks, products, timing
+from benchhound.node.ranks import leader
+from benchhound.node.ranks.world import World
+
+_PRECISIONS = {"float32": "fp32", "float64": "fp64", "float16": "fp16", "bfloat16": "bf16"}
+_TOLERANCES = {"fp64": 1e-10, "fp32": 1e-4, "fp16": 2e-2, "bf16": 1e-1}
+_PERCENTILES = ("50", "90", "95", "99", "99.9")
+
+
+@benchmark(
+    "dist-inference",
+    params=[
+        Param("batch_size", 64, "Rows of the input.", minimum=1),
+        Param("input_size", 1024, "Columns of the input.", minimum=1),
+        Param("hidden_size", 1024, "Columns of a layer's result.", minimum=1),
+        Param("num_layers", 1, "Layers in a step. Each takes the same input.", minimum=1),
+        Param("alpha", 1.0, "Multiplies the product in addmm."),
+        Param("beta", 1.0, "Multiplies the bias in addmm."),
+        Param("computation_kernel", "matmul", "Comes first in a layer.", choices=["matmul", "addmm", "mul"]),
+        Param("communication_kernel", "allreduce", "Comes next.", choices=["allreduce", "allgather", "alltoall"]),
+        Param("activation_kernel", "relu", "Comes last.", choices=["relu", "sigmoid", "tanh"]),
+        Param("precision", "float32", "Type of the input and weights.", choices=list(_PRECISIONS)),
+        Param("num_warmup", 50, "Untimed steps.", minimum=0),
+        Param("num_steps", None, "Timed steps (10000; CPU: 200).", int, minimum=1),
+        Param("use_cuda_graph", False, "Replay each step as a graph."),
+        Param("use_pytorch", False, "No effect: it always runs in torch."),
+        Param("ngpus", None, "Ranks (one for each GPU; 2 on the CPU).", int, minimum=1, maximum=64),
+    ],
+    metrics=[Metric("step_times", "ms", "lower"), *[Metric(f"step_times_{at}", "ms", "lower") for at in _PERCENTILES]],
+    needs=["torch"],
+    scope="all_devices",
+    verified="Every rank works out all ranks' layers alone in fp64, and compares its last step's output row by row.",
+)
+def dist_inference(ctx: Context, ngpus: int | None, use_pytorch: bool, **rest: Any) -> None:
+    """The latency of a tensor-parallel inference step: compute, communicate, activate."""
+    leader.run(ctx, ngpus, _measure, **rest)
+
+
+def _measure(
+    ctx: Context,
+    world: World,
+    num_layers: int,
+    precision: str,
+    num_warmup: int,
+    num_steps: int | None,
+    use_cuda_graph: bool,
+    **shape: Any,
+) -> None:
+    device, name = ctx.device, _PRECISIONS[precision]
+    layer = _Layer(world, device.torch, products.select(device, name).dtype, **shape)
+    outputs = [torch.empty(0)]
+
+    def forward() -> None:
+        for _ in range(num_layers):
+            outputs[0] = layer()
+
+    ctx.phase("timing steps")
+    with products.trying():
+        step = device.as_graph(forward) if use_cuda_graph else forward
+        timing.sample(device, step, num_warmup, 1, world=world)
+    # By the host's clock, since whoever asked waits for each step to finish.
+    seconds = device.wall_time(step, num_steps or (10000 if device.is_gpu else 200))
+    error = checks.worst_row_error(outputs[0], layer.reference())
+    ctx.verify(error <= _TOLERANCES[name], f"A row of the output is off by {error:.2g} of its size.")
+
+    times = [each * 1e3 for each in world.largest(seconds)]
+    ctx.report("step_times", statistics.fmean(times), samples=times)
+    for at in _PERCENTILES:
+        ctx.report(f"step_times_{at}", sorted(times)[round(float(at) / 100 * (len(times) - 1))])
+
+
+class _Layer:
+    def __init__(
+        self,
+        world: World,
+        device: torch.device,
+        dtype: torch.dtype,
+        batch_size: int,
+        input_size: int,
+        hidden_size: int,
+        alpha: float,
+        beta: float,
+        computation_kernel: str,
+        communication_kernel: str,
+        activation_kernel: str,
+    ) -> None:
+        if communication_kernel == "alltoall" and batch_size % world.size:
+            raise Unsupported(f"alltoall needs a batch_size that is a multiple of the {world.size} ranks.")
+        self._world, self._communication = world, communication_kernel
+        self._activate: Callable[[torch.Tensor], torch.Tensor] = getattr(torch, activation_kernel)
+        kernels: dict[str, Callable[..., torch.Tensor]] = {
+            "matmul": lambda x, weight, bias: torch.mm(x, weight),
+            "addmm": lambda x, weight, bias: torch.addmm(bias, x, weight, alpha=alpha, beta=beta),
+            "mul": lambda x, weight, bias: torch.mul(x, x),
+        }
+        self._compute = kernels[computation_kernel]
+
+        def tensors_of(rank: int) -> list[torch.Tensor]:
+            generator = torch.Generator().manual_seed(rank)  # on the host, since unlike GPUs draw unlike numbers
+            x, weight, bias = (
+                torch.randn(shape, generator=generator)
+                for shape in ((batch_size, input_size), (input_size, hidden_size), (hidden_size,))
+            )
+            # Sums of about 1, since a saturated activation would hide a wrong one.
+            return [
+                each.to(device, dtype) for each in (x / world.size**0.5, weight / input_size**0.5, bias / world.size)
+            ]
+
+        self._tensors_of = tensors_of
+        self._own = tensors_of(world.rank)
+
+    def __call__(self) -> torch.Tensor:
+        part = merged = self._compute(*self._own)
+        if self._communication == "allreduce":
+            dist.all_reduce(merged)
+        elif self._communication == "allgather":
+            merged = part.new_empty((self._world.size * len(part), part.shape[1]))
+            self._world.all_gather(merged, part)
+        else:
+            merged = torch.empty_like(part)
+            dist.all_to_all_single(merged, part)
+        return self._activate(merged)
+
+    def reference(self) -> torch.Tensor:
+        world = self._world
+        parts = [self._compute(*(each.double() for each in self._tensors_of(rank))) for rank in range(world.size)]
+        if self._communication == "alltoall":
+            parts = [part.chunk(world.size)[world.rank] for part in parts]
+        merged = torch.stack(parts).sum(0) if self._communication == "allreduce" else torch.cat(parts)
+        return self._activate(merged)

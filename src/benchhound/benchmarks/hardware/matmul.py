@@ -1,0 +1,103 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.benchmarks import checks, products, timing
+from benchhound.node.device import Device, Work
+from benchhound.node.ranks import leader
+from benchhound.node.ranks.world import World
+
+_SHARED = [
+    Param("n", None, "Rows of the result (12288; CPU: 768).", int, minimum=1),
+    Param("k", None, "Length of each sum (12288; CPU: 768).", int, minimum=1),
+    Param("m", None, "Columns of the result (16000; CPU: 1000).", int, minimum=1),
+    Param("num_warmup", None, "Untimed steps (a tenth of a second's worth).", int, minimum=0),
+    Param("num_steps", None, "Timed steps (two seconds of them).", int, minimum=1),
+    Param("precision", None, "tf32 where the GPU has it, else fp32.", choices=["fp32", "tf32", "fp16", "bf16"]),
+]
+_SECONDS = 2.0
+
+
+@benchmark(
+    "matmul",
+    params=[*_SHARED, Param("mode", "nosharding", "Its only mode. See sharding-matmul.", choices=["nosharding"])],
+    metrics=[Metric("nosharding_time", "ms", "lower")],
+    needs=["torch"],
+    verified="The inputs are whole numbers, and the timed product must equal the exact answer.",
+)
+def matmul(ctx: Context, mode: str, **rest: Any) -> None:
+    """The time of one large matrix product on one device."""
+    _measure(ctx, None, [mode], **rest)
+
+
+@benchmark(
+    "sharding-matmul",
+    params=[
+        *_SHARED,
+        Param(
+            "mode",
+            ["allreduce", "allgather"],
+            "Split the sums and add them up, or split the rows and gather them.",
+            choices=["allreduce", "allgather"],
+        ),
+        Param("ngpus", None, "Ranks (one for each GPU; 2 on the CPU).", int, minimum=1, maximum=64),
+    ],
+    metrics=[Metric("allreduce_time", "ms", "lower"), Metric("allgather_time", "ms", "lower")],
+    needs=["torch"],
+    scope="all_devices",
+    verified="The inputs are whole numbers, and in every rank the merged product must equal the exact answer.",
+)
+def sharding_matmul(ctx: Context, ngpus: int | None, mode: list[str], **rest: Any) -> None:
+    """The time of one large matrix product shared among the node's GPUs."""
+    leader.run(ctx, ngpus, _measure, modes=mode, **rest)
+
+
+def _measure(
+    ctx: Context,
+    world: World | None,
+    modes: list[str],
+    n: int | None,
+    k: int | None,
+    m: int | None,
+    num_warmup: int | None,
+    num_steps: int | None,
+    precision: str | None,
+) -> None:
+    device = ctx.device
+    precision = precision or ("tf32" if products.has_units_for(device, "tf32") else "fp32")
+    n, k, m = (given or usual for given, usual in zip((n, k, m), _usual_shape(device)))
+    if world and min(n, k) < world.size:
+        raise Unsupported(f"n and k must be at least {world.size} to be shared among {world.size} ranks.")
+    ctx.note(precision=precision, shape=[n, k, m])
+    whole, answer = products.exact(device, products.select(device, precision), n, m, k, seed=0)
+    for mode in modes:
+        ctx.phase(f"multiplying with {mode}")
+        step, result = _step(whole, mode, world)
+        with products.trying():
+            seconds = timing.sample(device, step, num_warmup, num_steps, _SECONDS, world)
+        wrong = int(checks.differences(result, answer[: len(result)]))
+        ctx.verify(not wrong, f"{wrong:,} values of the {mode} product differ from the exact answer.")
+        ctx.report(f"{mode}_time", samples=[each * 1e3 for each in seconds])
+
+
+def _usual_shape(device: Device) -> tuple[int, int, int]:
+    return (12288, 12288, 16000) if device.is_gpu else (768, 768, 1000)
+
+
+def _step(whole: products.Product, mode: str, world: World | None) -> tuple[Work, torch.Tensor]:
+    """One step, and where it leaves the product."""
+    result = whole.new_result()
+    if world is None:
+        return lambda: whole.compute(result), result
+    if mode == "allreduce":
+        a, b = (each.tensor_split(world.size, 1)[world.rank].contiguous() for each in (whole.a, whole.b))
+        terms = products.Product(a, b)
+        return lambda: dist.all_reduce(terms.compute(result)), result
+    count = len(whole.a) // world.size  # a gather takes equal parts, so the rows left over are dropped
+    rows = products.Product(whole.a[world.rank * count :][:count], whole.b)
+    own, gathered = rows.new_result(), result[: count * world.size]
+    return lambda: world.all_gather(gathered, rows.compute(own)), gathered

@@ -1,0 +1,91 @@
+from __future__ import annotations
+
+import codecs
+import socket
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.node.context import Failure
+from benchhound.record import Outcome
+
+_MOST_AT_ONCE = 64
+
+
+@benchmark(
+    "tcp-connectivity",
+    params=[
+        Param("hosts", None, "Names or addresses to connect to.", str, many=True),
+        Param("hostfile", None, "Full path of a file on the node with one host a line.", str),
+        Param("port", 22, "The port on every host.", minimum=1, maximum=65535),
+        Param("count", 10, "Connections to each host.", minimum=1),
+        Param("timeout", 1.0, "Seconds to wait for each.", minimum=0.001, maximum=3600),
+        Param("parallel", -1, "Hosts tried at once. Less than 1 means 64.", minimum=-1),
+    ],
+    metrics=[
+        Metric("<host>_successed_count", better="higher", may_be_zero=True),
+        Metric("<host>_failed_count", better="lower", may_be_zero=True),
+        Metric("<host>_success_rate", "%", "higher", may_be_zero=True),
+        *[Metric(f"<host>_time_{statistic}", "ms", "lower") for statistic in ("min", "max", "avg")],
+    ],
+    scope="node",
+    verified="Every connection must complete its handshake. One that does not fails the case and names the host.",
+)
+def tcp_connectivity(
+    ctx: Context, hosts: list[str] | None, hostfile: str | None, port: int, count: int, timeout: float, parallel: int
+) -> None:
+    """Whether, and how fast, this node opens TCP connections to the hosts you name."""
+    names = list(dict.fromkeys([*(hosts or []), *(_read(hostfile) if hostfile else [])]))
+    if not names:
+        raise Unsupported("No host was named. Give -p hosts=A,B or -p hostfile=PATH.")
+    ctx.phase("connecting")
+    troubles = []
+    with ThreadPoolExecutor(parallel if parallel > 0 else _MOST_AT_ONCE) as pool:
+        for name, (times, error) in zip(names, pool.map(lambda name: _connect(name, port, count, timeout), names)):
+            ctx.report(f"{name}_successed_count", len(times))  # SuperBench's spelling
+            ctx.report(f"{name}_failed_count", count - len(times))
+            ctx.report(f"{name}_success_rate", 100 * len(times) / count)
+            if times:
+                ctx.report(f"{name}_time_min", min(times))
+                ctx.report(f"{name}_time_max", max(times))
+                ctx.report(f"{name}_time_avg", statistics.fmean(times), samples=times)
+            if error:
+                troubles.append(f"{name} ({count - len(times)} of {count}: {error})")
+    if troubles:
+        raise Failure(f"Connections to port {port} failed: {', '.join(troubles)}.", Outcome.ERROR, "unreachable")
+    ctx.verify(True, "")  # every handshake completed
+
+
+def _read(hostfile: str) -> list[str]:
+    """The first word of each line, so that an MPI host file with `slots=8` will do."""
+    path = Path(hostfile).expanduser()
+    if not path.is_absolute():
+        raise Unsupported(f"The node opens hostfile itself, so give its full path, not '{hostfile}'.")
+    data = path.read_bytes()
+    text = data.decode(
+        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
+    )
+    return [words[0] for line in text.splitlines() if (words := line.partition("#")[0].split())]
+
+
+def _connect(name: str, port: int, count: int, timeout: float) -> tuple[list[float], str]:
+    """Milliseconds for each connection that opened, and the last error. Looking the name up is not timed."""
+    try:
+        addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)]
+    except (OSError, ValueError) as error:
+        return [], str(error)
+    times, said = [], ""
+    for _ in range(count):
+        for address in addresses:
+            start = time.perf_counter()
+            try:
+                with socket.create_connection((address, port), timeout):
+                    times.append((time.perf_counter() - start) * 1e3)
+            except OSError as error:
+                said = error.strerror or str(error)
+            else:
+                addresses = [address]  # a host may listen on only one of its addresses
+                break
+    return times, said if len(times) < count else ""
