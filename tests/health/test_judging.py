@@ -1,0 +1,226 @@
+"""Expected values, `--expect`, and what shows under load, judged from made-up records."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+from support.cli import shared_data
+from support.gpus import uuid
+
+from benchhound.errors import InputError
+from benchhound.judge import expected, health, peaks
+from benchhound.judge.verdict import Verdict, judge
+from benchhound.plan import cases, catalogue
+from benchhound.record import DeviceInfo, Inventory, Measurement, Outcome, Plan, Problem, Record
+from benchhound.report import terminal
+from benchhound.store.run_directory import Manifest
+from benchhound.workflows import check
+
+H100 = "NVIDIA H100 80GB HBM3"
+LOADED = {"gpu_usage": [0, 100, 100], "pcie_width": [16, 16, 16], "pcie_generation": [1, 5, 5]}
+
+
+def rates(unit, **values):
+    return {name: Measurement(value, unit, "higher") for name, value in values.items()}
+
+
+METRICS = {
+    "gpu-burn": rates("GFLOPS", fp16_flops=690e3),
+    "gemm-flops": rates("GFLOPS", fp64_flops=60e3, fp32_flops=51e3, bf16_tc_flops=790e3, fp16_tc_flops=760e3),
+    "mem-bw": rates("GB/s", h2d_bw=55.0, d2h_bw=55.0, d2d_bw=3000.0),
+    "kernel-launch": {"event_time": Measurement(0.004, "ms", "lower"), "wall_time": Measurement(0.01, "ms", "lower")},
+    "cpu-stream": rates("MB/s", copy_throughput=2e5, triad_throughput=2e5),
+}
+
+
+def checked(change=lambda record: record, expect=(), model=H100, count=8):
+    """The verdict of a quick check on a healthy node, after `change` has had each record."""
+    gpus = [DeviceInfo(uuid(index), "cuda", index, model, 80 << 30, f"0000:1{index}:00.0") for index in range(count)]
+    inventory = Inventory(gpus=gpus)
+    workloads = check.request("quick", "auto", None, expect).workloads
+    plan = Plan(workloads, cases.expand(workloads, "n", inventory), {"n": inventory})
+    facts = {
+        "gpu-health": {"xids": [], "cards": [{"id": gpu.id, "pcie_width": 16, "name": model} for gpu in gpus]},
+        "host-health": {"ports": {}, "memory_errors": {}},
+    }
+    records = []
+    for case in plan.cases:
+        name = workloads[case.workload].benchmark
+        details = {"metrics": METRICS.get(name, {}), "facts": facts.get(name, {}), "started": case.step}
+        telemetry = {case.device.id: LOADED} if case.device.is_gpu else {}
+        records.append(change(Record.of(case, workloads[case.workload], case.blocked, telemetry=telemetry, **details)))
+    examiners = check.examiners(Manifest("check", "python", plan))
+    verdict = judge(plan, records, examiners)
+    assert judge(plan, random.Random(0).sample(records, len(records)), examiners) == verdict
+    return verdict
+
+
+def on(index, benchmark, metrics=None, facts=None, **readings):
+    def change(record):
+        if record.device.is_gpu and index in (record.device.index, None) and benchmark in (record.benchmark, None):
+            telemetry = {record.device.id: {**LOADED, **readings}}
+            return replace(
+                record, metrics=record.metrics | (metrics or {}), facts=facts or record.facts, telemetry=telemetry
+            )
+        return record
+
+    return change
+
+
+def findings(verdict):
+    return [(each.verdict.value, each.cause, each.device and each.device.index) for each in verdict.nodes[0].findings]
+
+
+def test_a_healthy_node_shows_its_share_of_peak_on_one_screen(capsys, tmp_path):
+    verdict = checked()
+    assert (verdict.verdict, findings(verdict)) == (Verdict.PASS, [])
+    terminal.show_run(verdict, tmp_path, brief=True)
+    shown = capsys.readouterr().out
+    assert "bf16_tc_flops 790,000 GFLOPS, 80% of peak" in shown
+    assert len(shown.splitlines()) <= 24
+
+
+def test_a_node_that_is_slow_all_over_fails_and_says_why(capsys, tmp_path):
+    slow = rates("GFLOPS", bf16_tc_flops=400e3)
+    verdict = checked(on(None, "gemm-flops", slow, gpu_throttle=[0, 0x20, 0x20], gpu_temperature=[50, 88, 91]))
+    assert findings(verdict)[:8] == [("fail", "below_floor", index) for index in range(8)]
+    assert verdict.nodes[0].findings[0].message.endswith("It was thermally throttled at 91 °C.")
+    terminal.show_run(verdict, tmp_path, brief=True)
+    shown = capsys.readouterr().out
+    assert "also on GPU 1-7" in shown
+    assert len(shown.splitlines()) <= 24
+
+
+def test_a_gpu_that_was_shared_is_not_called_faulty():
+    verdict = checked(on(2, "gemm-flops", rates("GFLOPS", bf16_tc_flops=300e3), {"was_busy": True}))
+    assert findings(verdict) == [("inconclusive", "gpu_in_use", 2)]
+
+
+@pytest.mark.parametrize(
+    "model", ["NVIDIA Z9000", "NVIDIA A10G", f"{H100} MIG 1g.10gb", "NVIDIA H200 NVL", "NVIDIA L4"]
+)
+def test_no_floor_without_a_published_result(model):
+    assert findings(checked(on(None, "gemm-flops", rates("GFLOPS", bf16_tc_flops=1.0)), model=model)) == []
+
+
+def test_published_results_are_below_their_peaks():
+    for model in peaks.MODELS:
+        for key, (achieved, source) in model.achieved.items():
+            assert source
+            assert key == "busbw" or 0.55 < achieved / model.peak[key] < 1
+
+
+def test_the_mean_of_1939_healthy_a100_nodes_lies_between_floor_and_peak():
+    means = json.loads(shared_data("gpu/sb-baseline-ndv4-a100.json").read_text())
+    found = {key: expected.expectation("NVIDIA A100-SXM4-40GB", *key.split("/", 1)) for key in means if "/" in key}
+    assert sum(bool(each and each.floor) for each in found.values()) >= 6
+    for key, each in found.items():
+        assert not each or (each.floor or 0) < means[key] < (each.peak or float("inf"))
+
+
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [
+        (on(3, None, pcie_width=[8, 8, 8]), [("fail", "pcie_link", 3)]),
+        (on(3, None, pcie_generation=[1, 1, 1]), [("fail", "pcie_link", 3)]),
+        (on(None, None, pcie_width=[8, 8, 8]), []),
+        (on(3, None, pcie_generation=[1, 1, 1], gpu_usage=[0, 0, 0]), []),
+        (on(3, "gpu-burn", gpu_throttle=[1, 0x4, 0x4], gpu_power_limit=[700] * 3), []),
+        (on(3, "gpu-burn", gpu_throttle=[0, 0x8, 0]), []),
+        (on(3, "gpu-burn", gpu_throttle=[0, 0x8, 0x8]), [("fail", "throttled", 3)]),
+        (on(3, "gpu-burn", gpu_throttle=[0, 0x88, None]), [("fail", "throttled", 3)]),
+        (on(3, "gpu-burn", gpu_uncorrected_ecc=[0, None, 1]), [("fail", "uncorrected_ecc", 3)]),
+        (on(3, "gpu-burn", gpu_corrected_ecc=[4, 4, 9]), [("pass", "corrected_ecc", 3)]),
+    ],
+)
+def test_under_load(change, found):
+    assert findings(checked(change)) == found
+
+
+def ports(first, last=None):
+    def port(state="ACTIVE", rate=400.0, link_layer="InfiniBand", **counters):
+        return {"model": "MT4129", "link_layer": link_layer, "state": state, "rate": rate, "counters": counters}
+
+    def change(record):
+        if record.benchmark != "host-health":
+            return record
+        own = last if last and record.started > 5 else first
+        every = {"a:1": port(), "b:1": port(**own), "eth:1": port(link_layer="Ethernet")}
+        return replace(record, facts={**record.facts, "ports": every})
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "expect", "verdicts"),
+    [
+        (ports({"state": "DOWN"}), [], ["pass"]),
+        (ports({"state": "DOWN"}), ["ib_ports=1"], []),
+        (ports({"state": "DOWN"}), ["ib_ports=2"], ["fail"]),
+        (ports({"state": ""}), [], ["inconclusive"]),
+        (ports({"rate": 200.0}), ["ib_rate=400"], ["fail"]),
+        (ports({"link_downed": 3}), [], []),
+        (ports({"link_downed": 3}, {"link_downed": 4}), [], ["fail"]),
+    ],
+)
+def test_infiniband(change, expect, verdicts):
+    assert [verdict for verdict, _, _ in findings(checked(change, expect))] == verdicts
+
+
+@pytest.mark.parametrize(
+    ("expect", "found"),
+    [
+        ("mem-bw/h2d_bw=50", []),
+        ("mem-bw/h2d_bw=56", [("fail", "beyond_limit", 0)]),
+        ("kernel-launch/event_time=0.003", [("fail", "beyond_limit", 0)]),
+        ("kernel-launch/event_time=0.005", []),
+        ("gemm-flops/fp4_flops=1", [("inconclusive", "not_as_declared", None)]),
+        ("gpu_model=h100 80gb", []),
+        ("gpu_model=H10", [("fail", "not_as_declared", 0)]),
+    ],
+)
+def test_declared(expect, found):
+    assert findings(checked(expect=[expect], count=1)) == found
+
+
+def test_a_failed_case_is_not_also_called_slow():
+    def fails(record):
+        wrong = Problem(Outcome.WRONG_ANSWER, "wrong_result", "wrong")
+        slow = on(0, "gemm-flops", rates("GFLOPS", bf16_tc_flops=1.0))(record)
+        return record if slow is record else replace(slow, **vars(wrong))
+
+    assert findings(checked(fails)) == [("fail", "wrong_result", 0)]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("gpu=8", "Did you mean 'gpus'"),
+        ("gpus=eight", "whole number"),
+        ("gpu_model=", "give a model"),
+        ("skip=xids", "Did you mean 'xid'"),
+        ("gemm-flop/fp32_flops=1", "Did you mean 'gemm-flops'"),
+        ("mem-bw/h2d=1", "Did you mean 'h2d_bw'"),
+        ("mem-bw/h2d_bw=nan", "give a number"),
+        ("absent.yaml", "No such file"),
+    ],
+)
+def test_bad_expectations_are_refused(given, words):
+    with pytest.raises(InputError, match=words):
+        check.request("quick", "auto", None, [given])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_says_the_same_as_settings(tmp_path, encoding):
+    (tmp_path / "e.yaml").write_bytes("gpus: 8\r\n\r\nskip: [xid, scratch]\r\nmem-bw/h2d_bw: 5e1".encode(encoding))
+    settings = ["gpus=8", "skip=xid", "skip=scratch", "mem-bw/h2d_bw=50"]
+    assert check.request("quick", "auto", None, [str(tmp_path / "e.yaml")]) == check.request(
+        "quick", "auto", None, settings
+    )
+
+
+def test_every_check_can_be_skipped_by_its_name():
+    for name, checks in health.CHECKS.items():
+        (spec,) = catalogue.Catalogue().find(name)
+        assert next(tuple(param.choices) for param in spec.params if param.name == "skip") == checks

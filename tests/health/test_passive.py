@@ -1,0 +1,134 @@
+"""`check --level health`: the real nvidia-ml-py over a stub driver with injected faults."""
+
+import json
+
+import pytest
+from support.gpus import blamed, node, uuid
+
+from benchhound.node import host
+
+HEALTH = ("check", "--level", "health", "--expect", "skip=infiniband,host_ecc,scratch")
+without_gpu = pytest.mark.skipif(bool(host.gpus_on_bus()), reason="needs a machine without a GPU")
+
+
+def test_a_healthy_node_passes_without_torch_and_is_inventoried(hound, stub_driver):
+    hound.write("site/torch/__init__.py", "import os; os._exit(9)")
+    history = {"lifetime_errors": 40, "corrected": 7, "remapped": 1, "replays": 9, "throttle": 0x5, "generation": 1}
+    env = node(hound, stub_driver, readings={"ALL": {"fabric_state": 3}, 2: history}, PYTHONPATH=hound.folder / "site")
+    result = hound(
+        *HEALTH, "--expect", "gpus=8", "--expect", "gpu_model=a100", "--expect", "nvlinks=12", "-o", "run", env=env
+    )
+    assert result.status == 0
+    assert "passed: ecc, remap, throttle, pcie, nvlink, fabric, recovery, processes, xid;" in result.stdout
+    assert "warning" not in result.stdout
+    (inventory,) = json.loads((hound.folder / "run/manifest.json").read_text())["plan"]["nodes"].values()
+    assert inventory["parts"]["gpus"][uuid(5)]["serial"] == "1650000000005"
+
+
+def test_each_fault_is_laid_on_its_own_gpu_and_the_verdict_fits_a_screen(hound, stub_driver):
+    readings = {
+        0: {"uncorrected": 2},
+        1: {"remap_pending": 1},
+        2: {"remap_failed": 1, "sram_threshold": 1},
+        3: {"throttle": 0x48, "temperature": 91},
+        4: {"handle": "!15"},
+        5: {"fabric_state": 2},
+        6: {"recovery_action": 2},
+    }
+    log = "[1.0] NVRM: Xid (PCI:0000:17:00): 48, pid=1, An uncorrectable double bit error\n"
+    env = node(hound, stub_driver, log=log, readings=readings, STUB_NVML_GPUS="52763041")
+    shown = hound(*HEALTH, "-o", "run", env=env)
+    assert shown.status == 1
+    assert len(shown.stdout.splitlines()) <= 24
+    stored = hound("check", "--resume", "run", "--json")  # with no stub: only the run directory is judged
+    assert blamed(stored) == {
+        (uuid(0), "ecc", "uncorrected_ecc"),
+        (uuid(1), "remap", "needs_reset"),
+        (uuid(2), "remap", "memory_worn_out"),
+        (uuid(2), "ecc", "memory_worn_out"),
+        (uuid(3), "throttle", "throttled"),
+        (uuid(4), "driver", "gpu_lost"),
+        (uuid(5), "fabric", "fabric"),
+        (uuid(6), "recovery", "needs_reset"),
+        (uuid(7), "xid/48", "xid"),
+    }
+    assert any("thermally throttled at 91 °C" in finding["message"] for finding in stored.findings)
+
+
+def test_warnings_leave_the_status_alone(hound, stub_driver):
+    readings = {0: {"process": 4242}, 1: {"throttle": 0x20}, 2: {"ecc": 0}, 3: {"width": 8}}
+    log = "NVRM: Xid (0000:14:00): 31, pid=7, MMU Fault\nNVRM: Xid (PCI:0000:15:00): 63, Row Remapper\n"
+    result = hound(*HEALTH, "--json", env=node(hound, stub_driver, log=log, readings=readings))
+    assert result.status == 0
+    assert {device for device, _, _ in blamed(result)} == {uuid(serial) for serial in range(6)}
+
+
+def test_what_could_not_be_read_is_never_a_pass(hound, stub_driver):
+    env = node(hound, stub_driver, log=None, readings={1: {"uncorrected": "!4"}, 2: {"throttle": "!13"}})
+    result = hound(*HEALTH, "--json", env=env)
+    assert result.status == 3
+    assert blamed(result) == {
+        (None, "xid", "kernel_log_closed"),
+        (uuid(1), "ecc", "not_read"),
+        (uuid(2), "throttle", "not_read"),
+    }
+    waived = hound(*HEALTH, "--expect", "skip=xid,ecc,throttle", env=env)
+    assert waived.status == 0
+    assert "skipped: ecc, throttle, xid" in " ".join(waived.stdout.split())
+
+
+@without_gpu
+def test_a_cpu_machine_passes_for_a_user_who_may_not_read_the_kernel_log(hound):
+    result = hound("check", "--level", "health", env=node(hound, {}, gpus="", log=None))
+    assert result.status == 0
+    assert "Not run on a GPU: gpu-health" in result.stdout
+    assert hound("run", "gpu-health").status == 3
+    assert hound(*HEALTH, "--expect", "gpus=1").status == 1
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [({"STUB_CUDA_ERROR": 803, "STUB_NVML_ERROR": 18}, "mismatch"), ({"STUB_CUDA_ERROR": 802}, "SYSTEM_NOT_READY")],
+)
+def test_a_driver_that_does_not_work_is_one_finding(hound, stub_driver, trouble, words):
+    result = hound(*HEALTH, "--json", env=node(hound, stub_driver, **trouble))
+    (finding,) = result.findings
+    assert (result.status, finding["kind"]) == (1, "setup")
+    assert words in finding["message"]
+
+
+def test_a_gpu_that_hangs_is_named_and_earlier_readings_are_kept(hound, stub_driver):
+    readings = {0: {"uncorrected": 1}, 1: {"remapped": "hang"}}
+    log = "NVRM: Xid (PCI:0000:11:00): 119, Timeout after 6s\n"
+    result = hound(*HEALTH, "--timeout", 5, "--json", env=node(hound, stub_driver, "01", log, readings))
+    assert {cause for _, _, cause in blamed(result)} == {"deadline", "uncorrected_ecc", "xid"}
+    assert "nvidia-smi numbers 1" in result.records["gpu-health"]["message"]
+
+
+def test_a_gpu_that_cuda_cannot_see_is_missing(hound, stub_driver):
+    result = hound(*HEALTH, "--json", env=node(hound, stub_driver, "012", STUB_NVML_GPUS="0123"))
+    assert (result.status, blamed(result)) == (1, {(uuid(3), "driver", "gpu_missing")})
+
+
+def test_amd_gpus_are_read_from_the_drivers_files(hound):
+    files = {
+        "0000:05:00.0": {"unique_id": "a1b2c3d4e5f60718", "ras/umc_err_count": "ue: 0\nce: 5\n"},
+        "0000:26:00.0": {"unique_id": "1", "ras/umc_err_count": "ue: 3\nce: 0\n"},
+        "0000:46:00.0": {"unique_id": "2", "ras/gpu_vram_bad_pages": "0x00000001 : 0x00001000 : F\n"},
+    }
+    for bus, own in files.items():
+        for name, text in own.items():
+            hound.write(f"sys/bus/pci/drivers/amdgpu/{bus}/{name}", text)
+    result = hound("run", "gpu-health", "-p", f"sysfs={hound.folder}/sys", "-p", "skip=xid", "--json")
+    assert result.status == 1
+    assert blamed(result) == {
+        ("GPU-30303030-3030-3030-3030-303030303031", "ecc", "uncorrected_ecc"),
+        ("GPU-30303030-3030-3030-3030-303030303032", "remap", "memory_worn_out"),
+    }
+
+
+def test_uncorrected_errors_in_host_memory_fail(hound):
+    for controller, count in (("mc0", 0), ("mc1", 2)):
+        hound.write(f"sys/devices/system/edac/mc/{controller}/ue_count", f"{count}\n")
+    result = hound("run", "host-health", "-p", f"sysfs={hound.folder}/sys", "-p", "skip=scratch", "--json")
+    assert (result.status, [finding["metric"] for finding in result.findings]) == (1, ["host_ecc/mc1"])
