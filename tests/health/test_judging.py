@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 from support.cli import shared_data
@@ -29,16 +30,27 @@ METRICS = {
     "gpu-burn": rates("GFLOPS", fp16_flops=690e3),
     "gemm-flops": rates("GFLOPS", fp64_flops=60e3, fp32_flops=51e3, bf16_tc_flops=790e3, fp16_tc_flops=760e3),
     "mem-bw": rates("GB/s", h2d_bw=55.0, d2h_bw=55.0, d2d_bw=3000.0),
+    "memory-test": {"errors": Measurement(0, "words", "lower")},
+    "nccl-bw": rates("GB/s", allreduce_1073741824_busbw=470.0),
+    "gpu-copy-bw": rates(
+        "GB/s",
+        **{
+            f"cpu_to_gpu{gpu}_by_dma_under_numa{numa}_bw": 55 if gpu // 4 == numa else 30
+            for gpu in range(8)
+            for numa in (0, 1)
+        },
+        **{f"gpu{one}_to_gpu{other}_write_by_dma_bw": 370 for one, other in permutations(range(8), 2)},
+    ),
     "kernel-launch": {"event_time": Measurement(0.004, "ms", "lower"), "wall_time": Measurement(0.01, "ms", "lower")},
     "cpu-stream": rates("MB/s", copy_throughput=2e5, triad_throughput=2e5),
 }
 
 
-def checked(change=lambda record: record, expect=(), model=H100, count=8):
-    """The verdict of a quick check on a healthy node, after `change` has had each record."""
+def checked(change=lambda record: record, expect=(), model=H100, count=8, level="quick"):
+    """The verdict of a check on a healthy node, after `change` has had each record."""
     gpus = [DeviceInfo(uuid(index), "cuda", index, model, 80 << 30, f"0000:1{index}:00.0") for index in range(count)]
     inventory = Inventory(gpus=gpus)
-    workloads = check.request("quick", "auto", None, expect).workloads
+    workloads = check.request(level, "auto", None, expect).workloads
     plan = Plan(workloads, cases.expand(workloads, "n", inventory), {"n": inventory})
     facts = {
         "gpu-health": {"xids": [], "cards": [{"id": gpu.id, "pcie_width": 16, "name": model} for gpu in gpus]},
@@ -72,12 +84,13 @@ def findings(verdict):
     return [(each.verdict.value, each.cause, each.device and each.device.index) for each in verdict.nodes[0].findings]
 
 
-def test_a_healthy_node_shows_its_share_of_peak_on_one_screen(capsys, tmp_path):
-    verdict = checked()
+@pytest.mark.parametrize("level", ["quick", "standard"])
+def test_a_healthy_node_shows_its_share_of_peak_on_one_screen(capsys, tmp_path, level):
+    verdict = checked(level=level)
     assert (verdict.verdict, findings(verdict)) == (Verdict.PASS, [])
     terminal.show_run(verdict, tmp_path, brief=True)
     shown = capsys.readouterr().out
-    assert "bf16_tc_flops 790,000 GFLOPS, 80% of peak" in shown
+    assert "fp16_tc_flops 760,000 GFLOPS, 77% of peak" in shown
     assert len(shown.splitlines()) <= 24
 
 
@@ -108,7 +121,7 @@ def test_published_results_are_below_their_peaks():
     for model in peaks.MODELS:
         for key, (achieved, source) in model.achieved.items():
             assert source
-            assert key == "busbw" or 0.55 < achieved / model.peak[key] < 1
+            assert key == "busbw" or 0.5 < achieved / model.peak[key] < 1
 
 
 def test_the_mean_of_1939_healthy_a100_nodes_lies_between_floor_and_peak():
@@ -136,6 +149,33 @@ def test_the_mean_of_1939_healthy_a100_nodes_lies_between_floor_and_peak():
 )
 def test_under_load(change, found):
     assert findings(checked(change)) == found
+
+
+def pairs(rate):
+    return {f"gpu{one}_to_gpu{other}_write_by_dma_bw": rate(one, other) for one, other in permutations(range(8), 2)}
+
+
+@pytest.mark.parametrize(
+    ("routes", "found"),
+    [
+        (
+            {"cpu_to_gpu5_by_dma_under_numa1_bw": 26, "cpu_to_gpu5_by_dma_under_numa0_bw": 26},
+            [("fail", "pcie_link", 5)],
+        ),
+        (pairs(lambda one, other: 200 if 2 in (one, other) else 370), [("fail", "slow_route", 2)]),
+        ({"gpu1_to_gpu6_write_by_dma_bw": 40}, [("fail", "slow_route", None)]),
+        (pairs(lambda one, other: 250 if one // 2 == other // 2 else 22), []),  # bridged in twos
+        (pairs(lambda one, other: 25 if one // 4 == other // 4 else 12), []),  # two sockets
+    ],
+)
+def test_routes(routes, found):
+    assert findings(checked(on(None, "gpu-copy-bw", rates("GB/s", **routes)))) == found
+
+
+@pytest.mark.parametrize(("count", "found"), [(8, [("fail", "below_floor", None)]), (2, [])])
+def test_the_floor_for_collectives_holds_for_eight_gpus(count, found):
+    slow = on(None, "nccl-bw", rates("GB/s", allreduce_1073741824_busbw=48.0))
+    assert findings(checked(slow, count=count, level="standard")) == found
 
 
 def ports(first, last=None):

@@ -94,7 +94,7 @@ def test_a_full_counter_on_an_active_port_is_the_only_warning(hound):
     "log",
     [
         "NVRM: GPU 0000:9B:00.0: GPU has fallen off the bus.",
-        "NVRM: Xid (PCI:0000:9b:00): 79, GPU has fallen off the bus.\nNVRM: GPU 0000:9b:00.0: GPU has fallen off the bus.",
+        "NVRM: Xid (PCI:0000:9b:00): 79, fallen off the bus.\nNVRM: GPU 0000:9b:00.0: GPU has fallen off the bus.",
         "NVRM: The NVIDIA GPU 0000:9b:00.0\nNVRM: (PCI ID: 10de:26b5) installed in this system has\n"
         "NVRM: fallen off the bus and is not responding to commands.",
     ],

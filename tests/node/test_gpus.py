@@ -4,14 +4,11 @@ import json
 
 import pytest
 import torch
+from support.gpus import uuid
 
 from benchhound.node import host
 
 MASK = "ctx.note(mask=os.environ.get('CUDA_VISIBLE_DEVICES')); passes(ctx)"
-
-
-def uuid(serial):
-    return "GPU-" + "-".join(str(serial) * length for length in (8, 4, 4, 4, 12))
 
 
 def masks(result):

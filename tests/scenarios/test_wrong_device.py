@@ -1,13 +1,10 @@
 """Results and sensor readings are joined by UUID, and only the devices that were selected count."""
 
-from dataclasses import replace
-
 from support.gpus import node, uuid
 
 from benchhound.judge import telemetry
-from benchhound.judge.verdict import judge
 from benchhound.store.run_directory import RunDirectory
-from benchhound.workflows import check
+from benchhound.workflows.run import verdict_of_run
 
 
 def test_only_the_hot_and_faulty_gpu_is_blamed_with_its_own_temperature(hound, stub_driver):
@@ -32,7 +29,7 @@ def test_only_the_hot_and_faulty_gpu_is_blamed_with_its_own_temperature(hound, s
     assert sorted(path.name for path in hound.folder.glob("worked-*")) == ["worked-0", "worked-3"]
 
     run = RunDirectory(hound.folder / "run")
-    (verdict,) = judge(run.plan, run.records, check.examiners(replace(run.manifest, command="check"))).nodes
+    (verdict,) = verdict_of_run(run, "check").nodes
     assert {(each.device.id, each.cause) for each in verdict.findings} == {
         (uuid(1), cause) for cause in ("wrong_result", "throttled", "uncorrected_ecc")
     }

@@ -91,6 +91,7 @@ CAUSES = {
     "nvlink": Cause(
         "hardware", "See which links with nvidia-smi nvlink -s and -e. Reset the GPUs; if it stays, reseat."
     ),
+    "slow_route": Cause("hardware", "Compare nvidia-smi topo -m with a healthy node's, and see nvidia-smi nvlink -s."),
     "fabric": Cause("setup", "Check that nvidia-fabricmanager runs and has the driver's version, then restart it."),
     "xid": Cause("hardware", "Look the number up in NVIDIA's Xid catalogue."),
     "xid_application": Cause("software", "Restart the application. Suspect the GPU only if many programs cause it."),

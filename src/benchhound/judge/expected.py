@@ -53,7 +53,7 @@ def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
             continue
         below = []
         for name, measured in record.metrics.items():
-            expected = expectation(record.device.name, record.benchmark, name)
+            expected = expectation((record.group or [record.device])[0].name, record.benchmark, name)
             if expected and expected.floor and not isinstance(measured.value, str) and measured.value < expected.floor:
                 floor = f"at least {expected.floor:,.0f} (two thirds of the figure in {expected.source})"
                 below.append((measured.value / expected.floor, name, floor))
@@ -68,11 +68,12 @@ def shortfall(record: Record, metric: str, expected: str, cause: str) -> Finding
     value = float(measured.value)
     seen = f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
     message = f"{metric} is {f'{seen} {measured.unit}'.strip()}; expected {expected}."
+    devices = record.group or [record.device]
+    device = devices[0] if len(devices) == 1 else None
     if during := telemetry.circumstances(record):
-        message += f" {'One GPU' if record.group else 'It'} {during}."
-    device = None if len(record.group) > 1 else record.device
+        message += f" {'It' if device else 'One of the GPUs'} {during}."
     # A GPU that was shared says nothing about its own speed.
-    shared = record.facts.get("was_busy")
+    shared = telemetry.was_shared(record)
     verdict, cause = (Verdict.INCONCLUSIVE, "gpu_in_use") if shared else (Verdict.FAIL, cause)
     found = finding(verdict, cause, f"{record.benchmark}/{metric}", message)
     return replace(found, device=device, benchmarks=(record.benchmark,), log=record.log)

@@ -33,10 +33,15 @@ def circumstances(record: Record) -> str:
     """What may explain a slow result, to follow "GPU 3 ...". Of several GPUs, the first with anything to say."""
     said = [
         *(throttling(record.telemetry.get(device.id, {})) for device in record.group or [record.device]),
-        "was already busy with other work" if record.facts.get("was_busy") else "",
+        "was already busy with other work" if was_shared(record) else "",
         _power_cap(record.telemetry.get(record.device.id, {})),
     ]
     return next(filter(None, said), "")
+
+
+def was_shared(record: Record) -> bool:
+    """Whether one of its GPUs was still busy when the case began."""
+    return any(facts.get("was_busy") for facts in (record.facts, *record.facts.get("before", {}).values()))
 
 
 def values(readings: Readings, name: str) -> list[float]:

@@ -20,16 +20,20 @@ from benchhound.store.run_directory import REPORT
 
 _FINDINGS_SHOWN = 3
 _WARNINGS_SHOWN = 2
-# What `check` shows of a benchmark with many metrics. Those that share the first group share a line.
+# What `check` shows of a benchmark with many metrics, and under what name. Like routes share a line.
+_OWN_NAME = r"\g<0>"
 _HEADLINES = {
-    "gemm-flops": r"(fp32\w*|bf16\w+|fp16_tc_flops)",
-    "cpu-stream": r"(triad_throughput)",
-    "kernel-launch": r"(event_time)",
+    "gemm-flops": {r"fp32\w*|fp16_(tc|xdlops)_flops": _OWN_NAME},
+    "cpu-stream": {"triad_throughput": _OWN_NAME},
+    "kernel-launch": {"event_time": _OWN_NAME},
+    "memory-test": {"errors": _OWN_NAME},
+    "nccl-bw": {r"allreduce_\d{10}_busbw": _OWN_NAME},
+    "gpu-copy-bw": {r"\w+_dma_under_numa\d+_bw": "host and GPU", r"gpu\d+_to_gpu\d+_write_by_dma_bw": "GPU to GPU"},
 }
 
 
 def show_run(verdict: RunVerdict, directory: Path, brief: bool) -> None:
-    """`brief` leaves out the lesser metrics, and all of them if there is a fault, so that a whole node fits."""
+    """`brief` leaves out the lesser metrics, and all of them unless the node passed, so that a whole node fits."""
     console = open_console()
     for node in verdict.nodes:
         facts = [*words.hardware(node.inventory), words.software(node.inventory)]
@@ -38,7 +42,8 @@ def show_run(verdict: RunVerdict, directory: Path, brief: bool) -> None:
             console.print(Text(f"Health  {'; '.join(checks)}"))
         records = [r for r in node.records if r.benchmark not in health.BENCHMARKS or r.outcome is not Outcome.OK]
         if records:
-            console.print(_outcomes(records) if brief and node.verdict is Verdict.FAIL else _results(records, brief))
+            in_trouble = brief and node.verdict is not Verdict.PASS
+            console.print(_outcomes(records) if in_trouble else _results(records, brief))
         if note := words.not_applicable(node):
             console.print(Text(note))
         _show_findings(console, node.findings, directory)
@@ -58,8 +63,7 @@ def _results(measured: list[Record], brief: bool) -> Table:
     # Like GPUs share a row, which shows the spread between them. Those with another outcome get their own.
     groups: dict[tuple[str, str, str, Outcome], list[Record]] = defaultdict(list)
     for record in measured:
-        params = "" if brief and record.outcome is not Outcome.OK else str(record.params)
-        groups[record.benchmark, params, record.device.name, record.outcome].append(record)
+        groups[record.benchmark, str(record.params), record.device.name, record.outcome].append(record)
     table = _grid(True, False, True, False)
     for (benchmark, _, _, outcome), records in groups.items():
         style = STYLES[verdict_of(records[0]).value]
@@ -110,8 +114,14 @@ def _metrics(records: list[Record], brief: bool) -> str:
 
 
 def _headlines(record: Record) -> dict[str, str]:
-    matches = (re.fullmatch(_HEADLINES.get(record.benchmark, ""), name) for name in record.metrics)
-    return {match[0]: match[1] for match in matches if match} or {name: name for name in words.key_metrics(record)}
+    if record.benchmark not in _HEADLINES:
+        return {name: name for name in words.key_metrics(record)}
+    return {
+        name: match.expand(shown_as)
+        for name in record.metrics
+        for pattern, shown_as in _HEADLINES[record.benchmark].items()
+        if (match := re.fullmatch(pattern, name))
+    }
 
 
 def _spread(found: list[Measurement]) -> str:

@@ -6,33 +6,53 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from benchhound.judge import declared, expected, health
+from benchhound.judge import declared, expected, health, routes
 from benchhound.judge.verdict import Examiner
 from benchhound.plan import devices, workloads
 from benchhound.plan.workloads import Request
 from benchhound.store.run_directory import Manifest
 from benchhound.workflows import expect
 
-# Each entry: where, the benchmark, and its parameters. A GPU can be right in one precision and wrong
-# in another, so longer levels burn in more of them.
+# Each entry: where, the benchmark, and its parameters.
 _HEALTH = [("gpu", health.GPU, ""), ("cpu", health.HOST, "")]
+_WITHIN_A_GPU = "mem_type=dtod"
 _SPEEDS = [
     ("gpu", "gemm-flops", ""),
-    ("gpu", "mem-bw", ""),
     ("gpu", "kernel-launch", "num_steps=5000"),
     ("cpu", "gemm-flops", "precision=fp64,fp32"),
     ("cpu", "cpu-stream", ""),
 ]
+_COLLECTIVES = "allreduce,allgather,reducescatter,alltoall,broadcast,reduce"
+# A GPU can be right in one precision and wrong in another. These three are in every GPU.
+_BURNT = ("fp16", "fp32", "fp64")
 _LOADS = {
-    "quick": [("gpu", "gpu-burn", "time=8 precision=fp16"), ("cpu", "gpu-burn", "time=4"), *_SPEEDS],
+    # Nothing here starts one process after another for each GPU, so 16 take little longer than one.
+    "quick": [
+        ("gpu", "gpu-burn", "time=8 precision=fp16"),
+        ("gpu", "memory-test", ""),
+        ("gpu", "mem-bw", _WITHIN_A_GPU),
+        ("gpu", "gpu-copy-bw", "mem_type=htod,dtoh,dtod copy_type=dma size=67108864 num_warm_up=1 num_loops=1"),
+        ("cpu", "gpu-burn", "time=4"),
+        *_SPEEDS,
+    ],
     "standard": [
-        *[("gpu", "gpu-burn", f"time=90 precision={precision}") for precision in ("fp16", "fp32", "fp64")],
-        ("cpu", "gpu-burn", "time=60 memory=25"),
+        *[("gpu", "gpu-burn", f"time=70 precision={precision}") for precision in _BURNT],
+        ("gpu", "memory-test", "time=20"),
+        ("gpu", "mem-bw", ""),
+        ("gpu", "gpu-copy-bw", "copy_type=dma num_warm_up=1 num_loops=1"),
+        ("gpu", "nccl-bw", "minbytes=1G maxbytes=1G iters=10"),
+        ("cpu", "gpu-burn", "time=40 memory=5"),
+        ("cpu", "memory-test", ""),
         *_SPEEDS,
     ],
     "full": [
-        *[("gpu", "gpu-burn", f"time=900 precision={precision}") for precision in ("fp16", "fp32", "fp64")],
-        ("cpu", "gpu-burn", "time=600 memory=75"),
+        *[("gpu", "gpu-burn", f"time=720 precision={precision}") for precision in _BURNT],
+        ("gpu", "memory-test", "time=300"),
+        ("gpu", "mem-bw", ""),
+        ("gpu", "gpu-copy-bw", "num_loops=2"),
+        ("gpu", "nccl-bw", f"operation={_COLLECTIVES} minbytes=1M maxbytes=1G stepfactor=4"),
+        ("cpu", "gpu-burn", "time=420 memory=25"),
+        ("cpu", "memory-test", "time=180 memory=10"),
         *_SPEEDS,
     ],
 }
@@ -50,6 +70,8 @@ def request(level: str, device: str, timeout: float | None, expectations: Sequen
             (workload,) = workloads.request(
                 [name], settings.split(), device=gpus if where == "gpu" else "cpu", timeout=timeout
             ).workloads
+            if settings == _WITHIN_A_GPU:  # these copies share no bus, so they need not take turns
+                workload = replace(workload, scope="devices")
             suite.append(replace(workload, optional=where == "gpu" and selector in ("auto", "all")))
     return Request(expect.apply(expectations, suite))
 
@@ -58,4 +80,4 @@ def examiners(manifest: Manifest) -> list[Examiner]:
     """Those that judge a stored run of the command that made it. `run` only measures, unless asked for health."""
     if manifest.command != "check":
         return [health.examine]
-    return [partial(health.examine, under_load=True), expected.examine, declared.examine]
+    return [partial(health.examine, under_load=True), expected.examine, routes.examine, declared.examine]

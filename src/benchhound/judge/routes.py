@@ -1,0 +1,63 @@
+"""A GPU or a pair whose copies are far slower than the node's other routes of that kind."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from benchhound.judge.expected import shortfall
+from benchhound.judge.verdict import Finding
+from benchhound.record import Outcome, Plan, Record
+
+# Routes may differ by design, so one is blamed only where nearly all the others agree.
+_LEAST_ROUTES = 4
+_AGREEING_SHARE, _AGREEMENT = 0.75, 0.15
+_SLOW_SHARE = 2 / 3
+_PAIR = r"gpu(\d+)_to_gpu(\d+)_write_by_dma_bw"
+# Each GPU is taken at its best, which is its own NUMA node or its nearest peer.
+_BY_GPU = (
+    ("pcie_link", r"cpu_to_gpu(\d+)_by_dma_under_numa\d+_bw"),
+    ("pcie_link", r"gpu(\d+)_to_cpu_by_dma_under_numa\d+_bw"),
+    ("slow_route", _PAIR),
+)
+
+
+def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
+    findings: dict[str, list[Finding]] = defaultdict(list)
+    for record in records:
+        is_uniform = len({gpu.name for gpu in record.group}) == 1
+        if record.benchmark == "gpu-copy-bw" and record.outcome is Outcome.OK and is_uniform:
+            findings[record.node] += _slow_routes(record)
+    return findings
+
+
+def _slow_routes(record: Record) -> Iterator[Finding]:
+    gpus = {str(gpu.index): gpu for gpu in record.group}
+    blamed: set[str] = set()
+    for cause, pattern in _BY_GPU:
+        routes = sorted(_routes(record, pattern), key=lambda route: route[1])
+        best = {match[1]: (match, rate) for match, rate in routes}
+        for match, expected in _outliers(list(best.values())):
+            if match[1] not in blamed:
+                blamed.add(match[1])
+                yield replace(shortfall(record, match[0], expected, cause), device=gpus.get(match[1]))
+    for match, expected in _outliers([route for route in _routes(record, _PAIR) if not blamed & {*route[0].groups()}]):
+        yield shortfall(record, match[0], expected, "slow_route")
+
+
+def _routes(record: Record, pattern: str) -> list[tuple[re.Match[str], float]]:
+    matches = (re.fullmatch(pattern, name) for name in sorted(record.metrics))
+    return [(match, float(record.metrics[match[0]].value)) for match in matches if match]
+
+
+def _outliers(routes: list[tuple[re.Match[str], float]]) -> list[tuple[re.Match[str], str]]:
+    if len(routes) < _LEAST_ROUTES:
+        return []
+    usual = statistics.median(rate for _, rate in routes)
+    if sum(abs(rate - usual) <= _AGREEMENT * usual for _, rate in routes) < _AGREEING_SHARE * len(routes):
+        return []
+    expected = f"about {usual:.4g}, the median of {len(routes)} such routes"
+    return [(match, expected) for match, rate in routes if rate < _SLOW_SHARE * usual]
