@@ -24,7 +24,8 @@ def pack(sources: Mapping[str, bytes]) -> bytes:
     if (binding := find_spec("pynvml")) and binding.origin:
         modules[nvml.BUNDLED_AS] = Path(binding.origin).read_bytes()
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+    # The fastest level already leaves a third of the bytes, and they go to every node.
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for pattern in _TRAVELS:
             for path in _PACKAGE.glob(pattern):
                 archive.writestr(str(path.relative_to(_PACKAGE.parent)), path.read_bytes())

@@ -4,32 +4,45 @@ from __future__ import annotations
 
 import sys
 import traceback
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
 from benchhound import __version__
-from benchhound.cli import baseline, bisect, check, compare, diagnose, history, listing, output, report, run, summary
+from benchhound.cli import output
 from benchhound.errors import InputError
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="Exit status: 0 all is well, 1 a fault was found, 2 bad input, 3 could not tell.",
-)
-app.command("check")(check.check)
-app.command("run")(run.run)
-app.command("diagnose")(diagnose.diagnose)
-app.command("baseline")(baseline.baseline)
-app.command("summary")(summary.summary)
-app.command("compare")(compare.compare)
-app.command("history")(history.history)
-app.command("report")(report.report)
-app.command("bisect")(bisect.bisect)
-app.command("list")(listing.list_benchmarks)
+# Each command's module and function, in the order of the help.
+_COMMANDS = {
+    "check": "check.check",
+    "run": "run.run",
+    "diagnose": "diagnose.diagnose",
+    "baseline": "baseline.baseline",
+    "summary": "summary.summary",
+    "compare": "compare.compare",
+    "history": "history.history",
+    "report": "report.report",
+    "bisect": "bisect.bisect",
+    "list": "listing.list_benchmarks",
+}
+
+
+def _app(asked: str) -> typer.Typer:
+    """With only the command asked for, if that is one: typer builds every flag of every command it is given."""
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        epilog="Exit status: 0 all is well, 1 a fault was found, 2 bad input, 3 could not tell.",
+    )
+    for name in [asked] if asked in _COMMANDS else _COMMANDS:
+        module, function = _COMMANDS[name].split(".")
+        app.command(name)(getattr(import_module(f"benchhound.cli.{module}"), function))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -38,7 +51,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
@@ -49,7 +61,7 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="benchhound")
+        _app("".join(sys.argv[1:2]))(prog_name="benchhound")
     except InputError as error:
         _stop(str(error), 2)
     except OSError as error:

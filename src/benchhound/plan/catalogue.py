@@ -74,6 +74,7 @@ def built_in() -> Sequence[Spec]:
         if b"@benchmark(" in (source := path.read_bytes())
         for spec in read_specs(source, str(path), f"benchhound.benchmarks.{folder}.{path.stem}")
     ]
+    specs.sort(key=lambda spec: (not spec.engine, spec.name))
     return (*(_naming_its_engine(spec, specs) for spec in specs), *models.specs())
 
 

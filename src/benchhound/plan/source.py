@@ -43,7 +43,8 @@ def _spec(call: ast.Call, function: ast.FunctionDef, names: _TopLevel, module: s
         benchmark(name, **fields)  # refuses what the real decorator would
         return Spec(name, **fields)
 
-    spec: Spec = names.evaluate(ast.Call(ast.Name("__spec", ast.Load()), call.args, call.keywords), __spec=capture)
+    call.func = ast.copy_location(ast.Name("__spec", ast.Load()), call.func)
+    spec: Spec = names.evaluate(call, __spec=capture)
     _validate(spec, function.args)
     summary = (ast.get_docstring(function) or "").partition("\n")[0]
     return dataclasses.replace(spec, entry=f"{module}:{function.name}", summary=summary)
@@ -90,7 +91,7 @@ class _TopLevel:
 
     def evaluate(self, expression: ast.expr, **extra: Any) -> Any:
         self._define(expression)
-        code = compile(ast.fix_missing_locations(ast.Expression(expression)), self._filename, "eval")
+        code = compile(ast.Expression(expression), self._filename, "eval")
         return eval(code, {**self._values, **extra})
 
     def _define(self, user: ast.AST) -> None:
