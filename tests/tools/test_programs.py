@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import tool_output as out
+from support.cli import shared_data
 
 from benchhound.benchmarks.tools import perftest
 from benchhound.plan.catalogue import built_in
@@ -91,6 +92,7 @@ def test_a_burn_is_reported_under_the_gpus_own_number(bench):
         (out.GPU_BURN.replace(": OK", ": FAULTY"), "wrong_answer"),
         (out.GPU_BURN.replace("errors: 0 ", "errors: 12  (WARNING!)", 1), "wrong_answer"),
         (out.GPU_BURN.replace("750 (52000 Gflop/s)   errors: 0 ", "-1 (9 Gflop/s)   errors: 0  (DIED!)"), "crashed"),
+        (out.GPU_BURN.replace("50.0%", "5.0%").replace("100.0%", "10.0%"), "error"),
         ("done\n\nTested 1 GPUs:\n\tGPU 0: OK\n", "error"),
     ],
 )
@@ -174,6 +176,15 @@ def test_gpcnet_passes_only_on_all_the_nodes(bench, text, hosts, outcome):
     bench.program("mpirun", text)
     assert bench("gpcnet-network-load-test", hosts, "proc_num=2").outcome == outcome
     assert outcome != "ok" or bench.calls("mpirun")[0].startswith("-np 20 -host node0.invalid:2,node1.invalid:2,")
+
+
+def test_every_metric_in_the_recordings_is_declared(bench):
+    logs = shared_data("superbench/tool-logs")
+    bench.program("network_test", "")
+    bench.program("mpirun", (logs / "gpcnet_network_test.log").read_text())
+    bench.program("nvbandwidth", (logs / "nvbandwidth_results.log").read_text())
+    assert bench("gpcnet-network-test", "hosts=a.invalid,b.invalid").outcome == "ok"
+    assert bench("nvbandwidth", gpus=[0]).outcome == "ok"
 
 
 def diagnose(bench, report, status=0, gpus=(0, 1)):

@@ -32,7 +32,7 @@ GPU_BURN = runner.Tool("Build github.com/wilicc/gpu-burn and give -p bin_dir= it
         Metric("flops", "GFLOPS", "higher"),
     ],
     timeout=300,
-    verified="The program compares repeats of one product. A GPU that it calls FAULTY, whose worker died or that "
+    verified="The program compares repeats of one product. A GPU that it calls FAULTY, whose worker died or hung, or that "
     "finished no product fails, though the program exits 0.",
 )
 def gpu_burn(
@@ -75,6 +75,9 @@ def parse(text: str, indices: Sequence[int]) -> Reading:
         elif len(verdicts) == len(indices) and not any(own):
             message = f"gpu_burn finished no product on GPU {index}. Raise -p time."
             failure = Failure(message, Outcome.ERROR, "no_work")
+        elif finished and (stall := _stall(text)):
+            message = f"gpu_burn made no progress on GPU {index} after {stall:g}% of the burn."
+            failure = Failure(message, Outcome.ERROR, "device_error")
         if failure or finished:
             reading.metrics[f"gpu_{index}_pass"] = int(not failure)
         failures += [failure] if failure else []
@@ -86,3 +89,10 @@ def parse(text: str, indices: Sequence[int]) -> Reading:
     else:
         reading.metrics["flops"] = statistics.median_low(rates)
     return reading
+
+
+def _stall(text: str) -> float | None:
+    """The percent at which progress stopped, if the silence at the end was far longer than any before it."""
+    marks = [0.0, *(float(mark) for mark in re.findall(r"([0-9]{1,3}\.[0-9])% +proc'd", text))]
+    longest = max((later - earlier for earlier, later in zip(marks, marks[1:])), default=100)
+    return marks[-1] if 100 - marks[-1] > 3 * longest + 5 else None

@@ -114,7 +114,7 @@ def ib_traffic(
     bidirectional: bool,
     bin_dir: str | None,
 ) -> None:
-    """RDMA bandwidth or latency through the fabric between each two of this node's adapters, by perftest."""
+    """RDMA bandwidth or latency between each two of this node's adapters, by perftest."""
     programs = [runner.Program(ctx, PERFTEST, name, bin_dir) for name in command]
     known = adapters()
     if unknown := [name for name in ib_dev if name not in [path.name for path in ADAPTERS.iterdir()]]:
