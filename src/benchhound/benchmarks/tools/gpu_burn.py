@@ -32,8 +32,8 @@ GPU_BURN = runner.Tool("Build github.com/wilicc/gpu-burn and give -p bin_dir= it
         Metric("flops", "GFLOPS", "higher"),
     ],
     timeout=300,
-    verified="The program compares repeats of one product. A GPU that it calls FAULTY, whose worker died or hung, or that "
-    "finished no product fails, though the program exits 0.",
+    verified="The program compares repeats of one product. A GPU that it calls FAULTY, whose worker died or hung, "
+    "or that finished no product fails, though the program exits 0.",
 )
 def gpu_burn(
     ctx: Context, time: float, doubles: bool, tensor_core: bool, memory: int | None, bin_dir: str | None
