@@ -20,16 +20,17 @@ class Repo:
         path.mkdir(parents=True, exist_ok=True)
         self.git("init", "--quiet", "--initial-branch=main")
 
-    def git(self, *arguments):
+    def git(self, *arguments, **env):
         argv = ["git", "-C", self.path, *arguments]
-        return subprocess.run(argv, env=_ENV, check=True, capture_output=True, text=True).stdout.strip()
+        return subprocess.run(argv, env=_ENV | env, check=True, capture_output=True, text=True).stdout.strip()
 
-    def commit(self, files=None, subject=None):
+    def commit(self, files=None, subject=None, time=None):
         for name, text in (files or {}).items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_text(textwrap.dedent(text))
         self.git("add", "--all")
-        self.git("commit", "--quiet", "--allow-empty", "-m", subject or f"Change {len(self.commits)}")
+        dated = {"GIT_COMMITTER_DATE": time} if time else {}
+        self.git("commit", "--quiet", "--allow-empty", "-m", subject or f"Change {len(self.commits)}", **dated)
         self.commits.append(self.git("rev-parse", "HEAD"))
         return self.commits[-1]
 

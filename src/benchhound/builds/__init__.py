@@ -1,1 +1,1 @@
-"""Makes a commit runnable in isolation, leaving the user's checkout and environment as they are."""
+"""Makes a commit, release or package set runnable, leaving the user's checkout and environment as they are."""

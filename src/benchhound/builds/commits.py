@@ -1,47 +1,62 @@
-"""A place for each commit: its own checkout and its own overlay environment."""
+"""Builds commits: each has its own checkout and its own overlay environment."""
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
 
-from benchhound.builds.git import Repository
+from benchhound.builds.builder import Builder, BuildError, Candidate, Step
+from benchhound.builds.git import GitError, Repository
 from benchhound.builds.overlay import Environment
+from benchhound.builds.recipe import Recipe
+from benchhound.builds.witness import Witness
 from benchhound.record import Launch
 
-# Whatever the user's pip configuration says, an install goes to the overlay.
-_PIP_STAYS_HERE = {"PIP_USER": "0", "PIP_TARGET": "", "PIP_PREFIX": "", "PIP_PYTHON": ""}
 
+class CommitBuilder(Builder):
+    def __init__(self, root: Path, repositories: list[Repository], recipe: Recipe, environment: Environment) -> None:
+        super().__init__(root)
+        self._repositories = repositories
+        self._commands = [recipe.command, *[recipe.companion_command] * (len(repositories) - 1)]
+        self._recipe = recipe
+        self._environment = environment
+        self._witnesses: dict[str, Witness] = {}
 
-class CommitBuilds:
-    def __init__(self, repository: Repository, python: str, root: Path, from_source: bool) -> None:
-        """`from_source` imports straight from the checkout, for a project with no build step."""
-        self._repository = repository
-        self._environment = Environment.of(python)
-        self._root = root
-        self._from_source = from_source
+    def prepare(self, candidate: Candidate) -> list[Step]:
+        self._witnesses.pop(candidate.key, None)
+        site = self._environment.overlay(self.place(candidate) / "env")
+        steps = []
+        try:
+            for repository, commit, command in zip(self._repositories, candidate.parts, self._commands, strict=True):
+                tree = self._checkout(candidate, repository)
+                repository.check_out(commit, tree)
+                if command and self._recipe.incremental:
+                    # Build products pile up in one shared tree, and the candidate's own checkout stays clean.
+                    tree = self.root / "incremental" / repository.name
+                    repository.check_out(commit, tree)
+                if command:
+                    steps.append(Step(command, self._launch(candidate, tree, self._recipe.build_env)))
+        except GitError as error:
+            raise BuildError(str(error)) from error
+        self._witness(candidate).install(site)
+        return steps
 
-    def exists(self, commit: str) -> bool:
-        return self._place(commit).is_dir()
+    def launch(self, candidate: Candidate) -> Launch:
+        env = self._recipe.run_env | self._witness(candidate).env
+        return self._launch(candidate, self._checkout(candidate, self._repositories[0]), env)
 
-    def prepare(self, commit: str) -> None:
-        """Raises `GitError` if the commit cannot be checked out."""
-        self.discard(commit)
-        self._repository.check_out(commit, self._place(commit) / "checkout")
-        self._environment.overlay(self._place(commit) / "env")
+    def check_run(self, candidate: Candidate) -> None:
+        self._witness(candidate).check()
 
-    def launch(self, commit: str) -> Launch:
-        checkout, env = self._place(commit) / "checkout", self._place(commit) / "env"
-        prepend = {"PATH": [str(env / "bin")]}
-        if self._from_source:
-            prepend["PYTHONPATH"] = [str(checkout), str(checkout / "src")]
-        return Launch(str(env / "bin" / "python"), str(checkout), {"VIRTUAL_ENV": str(env), **_PIP_STAYS_HERE}, prepend)
+    def _launch(self, candidate: Candidate, cwd: Path, env: dict[str, str]) -> Launch:
+        unbuilt = [each for each, command in zip(self._repositories, self._commands, strict=True) if not command]
+        paths = [str(self._checkout(candidate, each) / folder) for each in unbuilt for folder in ("", "src")]
+        return self.in_overlay(candidate, cwd, env, **({"PYTHONPATH": paths} if paths else {}))
 
-    def discard(self, commit: str) -> None:
-        shutil.rmtree(self._place(commit), ignore_errors=True)
+    def _checkout(self, candidate: Candidate, repository: Repository) -> Path:
+        return self.place(candidate) / "checkouts" / repository.name
 
-    def discard_all(self) -> None:
-        shutil.rmtree(self._root, ignore_errors=True)
-
-    def _place(self, commit: str) -> Path:
-        return self._root / commit[:16]
+    def _witness(self, candidate: Candidate) -> Witness:
+        if candidate.key not in self._witnesses:
+            checkouts = {self._checkout(candidate, repository): repository for repository in self._repositories}
+            self._witnesses[candidate.key] = Witness(self.place(candidate), checkouts)
+        return self._witnesses[candidate.key]

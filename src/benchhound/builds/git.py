@@ -6,9 +6,11 @@ import os
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from benchhound.errors import InputError
+from benchhound.node.processes import die_with_parent
 
 _TIMEOUT = 1800.0
 # Set inside a git hook, these would aim every command at the user's own checkout.
@@ -26,75 +28,118 @@ class Commit:
     parents: list[str]
     author: str
     time: str  # the committer's, in ISO 8601
+    seconds: int  # the same, since the epoch
     subject: str
 
 
 class Repository:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, flag: str = "--repo") -> None:
         try:
-            self.git_dir = Path(_git(path, "rev-parse", "--absolute-git-dir"))
             bare = _git(path, "rev-parse", "--is-inside-work-tree") != "true"
-            self.path = self.git_dir if bare else Path(_git(path, "rev-parse", "--show-toplevel"))
+            self.path = Path(_git(path, "rev-parse", "--absolute-git-dir" if bare else "--show-toplevel"))
+            self._common = self.path / _git(self.path, "rev-parse", "--git-common-dir")
         except GitError as error:
-            raise InputError(f"--repo {path}: {error}") from error
+            raise InputError(f"{flag} {path}: {error}") from error
+        self.name = self.path.name.removesuffix(".git") or self.path.parent.name
 
-    def resolve(self, revision: str, flag: str) -> str:
+    def find(self, revision: str) -> str | None:
         try:
             return _git(self.path, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-        except GitError as error:
-            raise InputError(f"{flag} {revision}: no such commit in {self.path}. Fetch it first.") from error
+        except GitError:
+            return None
+
+    def commit(self, revision: str) -> Commit:
+        return self._log("-1", revision)[0]
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        try:
+            return _git(self.path, "merge-base", one, other)
+        except GitError:
+            return None
 
     def line(self, good: str, bad: str) -> list[Commit]:
-        """A chain of parents from `good` to `bad`, by first parents wherever those lead back to `good`."""
-        if good == bad:
-            raise InputError("--good and --bad are the same commit.")
+        """A chain of parents from `good` to its descendant `bad`, by first parents wherever those lead there."""
         between = {commit.id: commit for commit in self._log("--ancestry-path", f"{good}..{bad}")}
-        if not between:
-            swapped = self._log("-1", "--ancestry-path", f"{bad}..{good}")
-            remedy = "Swap them." if swapped else "Use their merge base as --good, or fetch the missing history."
-            raise InputError(f"--good {good[:10]} is not an ancestor of --bad {bad[:10]}. {remedy}")
-        between[good] = self._log("-1", good)[0]
+        between[good] = self.commit(good)
         chain = [between[bad]]
         while chain[-1].id != good:
             chain.append(next(between[parent] for parent in chain[-1].parents if parent in between))
         return chain[::-1]
 
+    def first_parents(self) -> list[Commit]:
+        """The history of HEAD, oldest first."""
+        return self._log("--first-parent", "--reverse", "HEAD") if self.find("HEAD") else []
+
+    def has_version_of(self, files: list[Path]) -> list[bool]:
+        """Whether each file's content is somewhere in the history."""
+        hashes = _git(self.path, "hash-object", "--no-filters", "--stdin-paths", stdin="\n".join(map(str, files)))
+        return [
+            not line.endswith("missing")
+            for line in _git(self.path, "cat-file", "--batch-check", stdin=hashes).splitlines()
+        ]
+
+    def lacks_files(self, good: str, bad: str) -> bool:
+        """Whether this is a partial clone that never fetched some of these commits' files."""
+        if not any((self._common / "objects/pack").glob("*.promisor")):
+            return False
+        listings = (
+            _git(self.path, "rev-list", "--objects", "--missing=print", *each)
+            for each in ([f"{good}..{bad}"], ["-1", good])
+        )
+        return any("\n?" in listing for listing in listings)
+
+    def absent_submodules(self) -> list[str]:
+        return [path for path in _submodules(self.path, "HEAD") if not (self.path / path / ".git").exists()]
+
     def check_out(self, commit: str, target: Path) -> None:
-        """Not a `git worktree`, which would register itself in the user's repository."""
-        common = self.path / _git(self.path, "rev-parse", "--git-common-dir")
+        """Into a new folder, or over an earlier checkout, whose untracked build products then stay.
+
+        Not a `git worktree`, which would register itself in the user's repository.
+        """
         target.mkdir(parents=True, exist_ok=True)
         _git(target, "init", "--quiet", "--template=", *(["--object-format=sha256"] if len(commit) == 64 else []))
-        (target / ".git/objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
-        if (common / "shallow").exists():
-            shutil.copyfile(common / "shallow", target / ".git/shallow")
-        # Builds derive their version from tags.
-        tags = _git(self.path, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-        (target / ".git/packed-refs").write_bytes(os.fsencode(tags + "\n" if tags else ""))
-        _git(target, "checkout", "--quiet", "--detach", commit)
-        if (target / ".gitmodules").exists():
-            self._check_out_submodules(commit, target)
-
-    def _check_out_submodules(self, commit: str, target: Path) -> None:
-        for entry in _git(target, "ls-tree", "-r", "-z", commit).split("\0"):
-            details, _, path = entry.partition("\t")
-            if details.startswith("160000") and (self.path / path / ".git").exists():
+        (target / ".git/index.lock").unlink(missing_ok=True)  # left by a kill
+        (target / ".git/objects/info/alternates").write_bytes(bytes(self._common / "objects") + b"\n")
+        if (self._common / "shallow").exists():
+            shutil.copyfile(self._common / "shallow", target / ".git/shallow")
+        (target / ".git/packed-refs").write_bytes(self._tags)
+        _git(target, "checkout", "--quiet", "--force", "--detach", commit)
+        if absent := _git(target, "ls-files", "--deleted"):  # git leaves out what a partial clone lacks, and exits 0
+            raise GitError(f"the clone lacks this commit's {absent.splitlines()[0]}")
+        for path, pinned in _submodules(target, commit).items() if (target / ".gitmodules").exists() else ():
+            if (self.path / path / ".git").exists():
                 try:
-                    Repository(self.path / path).check_out(details.split()[2], target / path)
+                    Repository(self.path / path, "submodule").check_out(pinned, target / path)
                 except (GitError, InputError) as error:
                     raise GitError(f"submodule {path}: {error}") from error
 
+    @cached_property
+    def _tags(self) -> bytes:
+        """Builds derive their version from tags."""
+        tags = _git(self.path, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+        return os.fsencode(tags + "\n" if tags else "")
+
     def _log(self, *selection: str) -> list[Commit]:
-        layout = "--format=%H%n%P%n%an <%ae>%n%cI%n%s"
+        layout = "--format=%H%n%P%n%an <%ae>%n%cI%n%ct%n%s"
         text = _git(self.path, "log", "-z", "--no-show-signature", layout, *selection, "--")
-        entries = (entry.split("\n", 4) for entry in text.split("\0") if entry)
-        return [Commit(sha, parents.split(), author, time, subject) for sha, parents, author, time, subject in entries]
+        return [
+            Commit(sha, parents.split(), author, time, int(seconds or 0), subject)
+            for sha, parents, author, time, seconds, subject in (e.split("\n", 5) for e in text.split("\0") if e)
+        ]
 
 
-def _git(directory: Path, *arguments: str) -> str:
+def _submodules(directory: Path, commit: str) -> dict[str, str]:
+    entries = (entry.partition("\t") for entry in _git(directory, "ls-tree", "-r", "-z", commit).split("\0"))
+    return {path: details.split()[2] for details, _, path in entries if details.startswith("160000")}
+
+
+def _git(directory: Path, *arguments: str, stdin: str = "") -> str:
     env = {name: value for name, value in os.environ.items() if name not in _REDIRECTS} | _OFFLINE
     argv = ["git", "-C", str(directory), "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", *arguments]
     try:
-        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT)
+        done = subprocess.run(
+            argv, env=env, input=os.fsencode(stdin), capture_output=True, timeout=_TIMEOUT, preexec_fn=die_with_parent
+        )
     except FileNotFoundError:
         raise InputError("git is not on the PATH. Install it.") from None
     except subprocess.TimeoutExpired:

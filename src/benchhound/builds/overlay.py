@@ -6,7 +6,9 @@ import json
 import os
 import shlex
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from benchhound.errors import InputError
@@ -20,6 +22,7 @@ wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib
 print("\\n" + json.dumps({
     "executable": os.path.realpath(sys.executable),
     "version": "%d.%d" % sys.version_info[:2],
+    "release": "%d.%d.%d" % sys.version_info[:3],
     "library": "python%d.%d%s" % (*sys.version_info[:2], "t" if "t" in sys.abiflags else ""),
     "sites": user + site.getsitepackages(),
     "scripts": [sysconfig.get_path("scripts")] + [site.getuserbase() + "/bin" for _ in user],
@@ -34,6 +37,7 @@ class Environment:
 
     executable: str
     version: str
+    release: str
     library: str
     sites: list[str]
     scripts: list[str]
@@ -42,13 +46,23 @@ class Environment:
     @classmethod
     def of(cls, python: str) -> Environment:
         try:
-            done = subprocess.run([python, "-c", _DESCRIBE], stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
+            done = subprocess.run(
+                [python, "-B", "-c", _DESCRIBE], stdin=subprocess.DEVNULL, capture_output=True, timeout=120
+            )
             return cls(**json.loads(done.stdout.splitlines()[-1]))
         except (OSError, subprocess.TimeoutExpired, IndexError, ValueError) as error:
-            raise InputError(f"{python} does not work as a Python interpreter. Name another with --python.") from error
+            raise InputError(f"{python} does not work as a Python interpreter. Name another.") from error
 
     def overlay(self, target: Path) -> Path:
-        """Lay out a virtual environment (PEP 405) and return its interpreter."""
+        """Lay out an environment that sees this one's packages, and return its own site-packages."""
+        site = self.empty_overlay(target, self.python_scripts)
+        # Named to sort last, so that whatever a build installs comes first on the path.
+        lines = [f"import site; site.addsitedir({folder!a})" for folder in self.sites] + self.spare_pip
+        (site / "zzz_benchhound_overlay.pth").write_text("\n".join(lines) + "\n")
+        return site
+
+    def empty_overlay(self, target: Path, scripts: Iterable[Path]) -> Path:
+        """Lay out a virtual environment (PEP 405) with this interpreter and no packages."""
         python, site = target / "bin" / "python", target / "lib" / self.library / "site-packages"
         python.parent.mkdir(parents=True)
         site.mkdir(parents=True)
@@ -57,23 +71,25 @@ class Environment:
             (python.parent / name).symlink_to(self.executable)
         home = Path(self.executable).parent
         (target / "pyvenv.cfg").write_text(f"home = {home}\ninclude-system-site-packages = false\n")
-        # Named to sort last, so that whatever a build installs comes first on the path.
-        lines = [f"import site; site.addsitedir({folder!a})" for folder in self.sites] + self.spare_pip
-        (site / "zzz_benchhound_overlay.pth").write_text("\n".join(lines) + "\n")
-        self._redirect_scripts(python)
-        return python
+        # Blanks out a destination set in the user's own pip.conf.
+        (target / "pip.conf").write_text(
+            "".join(f"[{part}]\ntarget =\nprefix =\nroot =\n" for part in ("global", "install"))
+        )
 
-    def _redirect_scripts(self, python: Path) -> None:
-        """`pip`, `pytest` and the like name the user's interpreter, and would run and install there."""
+        # `pip`, `pytest` and the like name the user's interpreter, and would run and install there.
         commands = {name: ["-m", "pip"] for name in ("pip", "pip3", f"pip{self.version}")}
-        for folder in self.scripts:
-            for script in filter(_is_python_script, Path(folder).glob("*")):
-                commands.setdefault(script.name, [str(script)])
+        for script in scripts:
+            commands.setdefault(script.name, [str(script)])
         for name, arguments in commands.items():
             shim = python.parent / name
             if not shim.exists():
                 shim.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join([str(python), *arguments])} "$@"\n'))
                 shim.chmod(0o755)
+        return site
+
+    @cached_property
+    def python_scripts(self) -> list[Path]:
+        return [script for folder in self.scripts for script in Path(folder).glob("*") if _is_python_script(script)]
 
 
 def _is_python_script(path: Path) -> bool:

@@ -1,24 +1,27 @@
 from __future__ import annotations
 
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from benchhound.cli import options
-from benchhound.cli.output import print_json
-from benchhound.errors import InputError
 
 
 def bisect(
-    repo: Annotated[Path, typer.Option(metavar="DIR", help="The git repository. It is only read.")],
-    good: Annotated[str, typer.Option(metavar="COMMIT", help="Where the workload is as it should be.")],
-    bad: Annotated[str, typer.Option(metavar="COMMIT", help="A later commit, where it is not.")],
     benchmarks: options.Benchmarks = None,
+    good: Annotated[str | None, Option(metavar="REV", help="The commit or version where all is well.")] = None,
+    bad: Annotated[str | None, Option(metavar="REV", help="The one where it is not.")] = None,
+    repo: Annotated[
+        Path | None, Option(metavar="DIR", help="Search this repository's commits. It is only read.")
+    ] = None,
+    package: Annotated[str | None, Option(metavar="NAME", help="Search releases; with --repo, then commits.")] = None,
+    good_python: Annotated[str | None, Option(metavar="PATH", help="Search the packages that differ from...")] = None,
+    bad_python: Annotated[str | None, Option(metavar="PATH", help="...this environment.")] = None,
+    alert: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="`compare --json` output or a regression YAML.")
+    ] = None,
     command: options.Command = None,
-    build: Annotated[str | None, typer.Option(metavar="CMD", help="Shell command that builds a checkout.")] = None,
     params: options.Params = None,
     device: options.Device = "auto",
     test: options.Test = None,
@@ -27,49 +30,44 @@ def bisect(
     size: options.Size = None,
     accuracy: options.Accuracy = False,
     compile: options.Compile = False,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Look only at this metric, such as wall_time.")
+    ] = None,
+    interactive: Annotated[bool, Option("--interactive", help="Ask you whether each build is good.")] = False,
+    build: Annotated[str | None, Option(metavar="CMD", help="Shell command that builds a checkout.")] = None,
+    with_repo: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="A companion repository, pinned by time.")
+    ] = None,
+    with_build: Annotated[str | None, Option(metavar="CMD", help="Shell command that builds each companion.")] = None,
+    preset: Annotated[str | None, Option(metavar="pytorch", help="Build as this project does.")] = None,
+    incremental: Annotated[bool, Option("--incremental", help="Build in one tree; keep only the installs.")] = False,
+    index_url: Annotated[str | None, Option(metavar="URL", help="The index for --package [default: pip's]")] = None,
+    find_links: Annotated[list[str] | None, Option(metavar="DIR", help="A folder of wheels for --package.")] = None,
+    pre: Annotated[bool, Option("--pre", help="Include pre-releases and nightlies.")] = False,
+    confidence: Annotated[str, Option(metavar="P", help="How sure to be of a culprit.")] = "0.99",
+    min_effect: Annotated[str, Option(metavar="SHARE", help="The smallest change that matters.")] = "3%",
+    max_builds: Annotated[int | None, Option(metavar="N", min=1, help="Stop after this many builds.")] = None,
+    max_time: Annotated[str | None, Option(metavar="TIME", help="Stop after this long: 600, 45m, 8h.")] = None,
+    max_disk: Annotated[
+        str | None, Option(metavar="SIZE", help="Room for kept builds [default with --incremental: 50GB]")
+    ] = None,
     timeout: options.Timeout = None,
-    build_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Deadline for each build.")] = 21600,
+    build_timeout: Annotated[str, Option(metavar="TIME", help="Deadline for each build.")] = "6h",
     python: options.Python = None,
     output_dir: options.OutputDir = None,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
-    """Name the commit that changed a workload's result. The same -o resumes a search.
+    """Name the commit, release or package that changed a result. The same -o resumes a search.
 
     \b
-    benchhound bisect --repo . --good v1.2 --bad main --command 'pytest -x tests/test_io.py'
+    benchhound bisect --repo . --good v1.2 --bad main --command 'python bench.py'
+    benchhound bisect --package torch --good 2.4.0 --bad 2.7.1 hf_Bert -t train
+    benchhound bisect --good-python old/bin/python --bad-python new/bin/python --command 'pytest -x'
     """
-    from benchhound.backends.local import node_name
-    from benchhound.builds.git import Repository
-    from benchhound.cli import measuring
-    from benchhound.plan import workloads
-    from benchhound.record import Launch
-    from benchhound.report import bisection
-    from benchhound.report.progress import Progress
-    from benchhound.store.bisection import BisectionDirectory, Question
-    from benchhound.workflows.bisect import CommitSearch
+    given = dict(locals())
+    from types import SimpleNamespace
 
-    settings = options.settings(
-        params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile
-    )
-    request = workloads.request(benchmarks or [], settings, command=command, device=device, timeout=timeout)
-    if build is not None and not build.strip():
-        raise InputError("--build is empty. Give it a shell command, or leave it out.")
-    build_timeout = workloads.deadline(build_timeout, build_timeout)
-    repository = Repository(repo)
-    line = repository.line(repository.resolve(good, "--good"), repository.resolve(bad, "--bad"))
-    wanted = [replace(workload, launch=Launch()) for workload in request.workloads]  # each commit has its own
-    question = Question(
-        str(repository.path), line[0].id, line[-1].id, build, wanted, options.interpreter(python), node_name()
-    )
-    if dry_run:
-        measuring.show_plan(request, json)
+    from benchhound.cli import bisecting
 
-    with closing(BisectionDirectory(output_dir, question)) as state, Progress() as progress:
-        progress.say(f"{len(line) - 1} commits to search. To resume after an interruption, add -o {state.path}")
-        result = CommitSearch(repository, line, state, request.files, build_timeout, progress).run()
-    if json:
-        print_json(bisection.to_json(result, state.path))
-    else:
-        bisection.show(result, state.path)
-    raise typer.Exit(0 if result.status == "found" else 3)
+    bisecting.start(SimpleNamespace(**given))

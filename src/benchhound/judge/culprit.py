@@ -4,51 +4,68 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from benchhound.judge.signature import statuses
+from benchhound.judge.search import Change, Level
+from benchhound.judge.search.answer import Status
 from benchhound.record import Record
 
 
 @dataclass(frozen=True)
 class Side:
-    """A commit, and what its last run gave."""
+    """A commit, release or mixture of packages, and a run that is typical of it."""
 
     id: str
-    subject: str
-    author: str
-    time: str
+    subject: str = ""
+    author: str = ""
+    time: str = ""
+    repository: str = ""
     records: list[Record] = field(default_factory=list)
-    problem: str = ""
+    problem: str = ""  # why it could not be built or tested
 
 
 @dataclass(frozen=True)
 class Culprit:
+    id: str | None  # None unless it is one candidate, and confirmed
+    parent: str | None
+    candidates: list[Side]
     before: Side
     after: Side
-    candidates: list[Side]  # `after` alone, unless untestable commits come before it
+    confidence: float | None  # None where a person was the judge
+    changes: tuple[Change, ...]
+    slope: bool = False
+    notes: tuple[str, ...] = ()
+    bracket: tuple[str, str] = ("", "")  # the nearest commits of the main repository on either side
+    reproduce: str = ""
 
-    @property
-    def changes(self) -> list[tuple[str, str, str]]:
-        """Each status that differs: its name, and its value before and after."""
-        old, new = _statuses(self.before), _statuses(self.after)
-        pairs = ((name, old.get(name, "missing"), new.get(name, "missing")) for name in {**old, **new})
-        return [(name, before, after) for name, before, after in pairs if before != after]
+
+@dataclass(frozen=True)
+class Trace:
+    """One searched line, for a plot."""
+
+    title: str
+    ids: list[str]
+    levels: dict[str, list[Level]]
+    untestable: list[int]
+    steps: list[tuple[int, int]]  # the candidates on either side of each change
 
 
 @dataclass(frozen=True)
 class Bisection:
-    status: str
+    status: Status
     reason: str
     good: Side
     bad: Side
     culprits: list[Culprit]
     builds: int
     runs: int
+    traces: list[Trace]
 
 
-def _statuses(side: Side) -> dict[str, str]:
-    several = len({record.benchmark for record in side.records}) > 1
-    return {
-        f"{record.benchmark}/{name}" if several else name: value
-        for record in side.records
-        for name, value in {**statuses(record), "outcome": record.outcome.value}.items()
-    }
+def alike(one: tuple[Change, ...], other: tuple[Change, ...]) -> bool:
+    """Whether a narrower search found the same trouble as a wider one, and not merely some difference."""
+
+    def essence(change: Change) -> tuple[str, str | bool]:
+        if isinstance(change.after, str) or isinstance(change.before, str):
+            return change.metric, str(change.after)
+        return change.metric, change.after > change.before
+
+    return not set(map(essence, one)).isdisjoint(map(essence, other))

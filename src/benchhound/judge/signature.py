@@ -1,27 +1,61 @@
-"""What a run came to, in a form that is the same every time the same thing happens."""
+"""Turns a run's records into what the search observes."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
-from benchhound.record import Outcome, Record
+from benchhound.judge.search import Ran
+from benchhound.record import Case, Outcome, Record, Workload
 
-# Messages hold paths, addresses and times. The exception's type and the exit status do not.
-_STABLE = re.compile(r"\b\w*(?:Error|Exception)\b|\bstatus \d+|\bSIG[A-Z]+")
-
-
-def signature(records: Sequence[Record]) -> str | None:
-    """None if the run says nothing about the commit."""
-    if not records or any(record.outcome in (Outcome.UNSUPPORTED, Outcome.LOST) for record in records):
-        return None
-    return "; ".join(sorted({f"{record.benchmark}: {_ending(record)}" for record in records}))
+# Messages hold paths, addresses and times. The exception's type, a library's status and the exit status do not.
+_STABLE = re.compile(r"\b\w*(?:Error|Exception)\b|\b[A-Z]+_STATUS_\w+|\bstatus \d+|\bSIG[A-Z]+")
+_WALL_TIME = "wall_time"
 
 
-def statuses(record: Record) -> dict[str, str]:
-    return {name: each.value for name, each in sorted(record.metrics.items()) if isinstance(each.value, str)}
+class Observer:
+    """`asked` holds, for each workload, the metrics to look at. With none at all, it is all of them."""
+
+    def __init__(self, workloads: Sequence[Workload], cases: Sequence[Case], asked: Sequence[Sequence[str]]) -> None:
+        self._workloads, self._cases, self._asked = workloads, cases, asked
+        self._devices = Counter(case.workload for case in cases)
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(self._key(case, name) for case in self._cases for name in self._asked[case.workload])
+
+    def observe(self, candidate: int, seconds: float, records: Sequence[Record]) -> Ran:
+        """There is one record for each case, in their order, or none if the candidate could not run."""
+        outcomes = {record.outcome for record in records}
+        if not records or Outcome.UNSUPPORTED in outcomes:
+            return Ran(candidate, seconds, "untestable")
+        metrics = {
+            self._key(case, name): measured.value
+            for case, record in zip(self._cases, records, strict=True)
+            for name, measured in record.metrics.items()
+            if self._counts(case, name)
+        }
+        if Outcome.TIMED_OUT in outcomes:
+            return Ran(candidate, seconds, "timed_out", metrics=metrics)
+        failures = sorted({_failure(record) for record in records if record.outcome is not Outcome.OK})
+        return Ran(candidate, seconds, "failed" if failures else "passed", "; ".join(failures), metrics)
+
+    def _counts(self, case: Case, name: str) -> bool:
+        is_command = not self._workloads[case.workload].entry
+        return name in self._asked[case.workload] or not (is_command and name == _WALL_TIME)
+
+    def _key(self, case: Case, name: str) -> str:
+        """As short as still tells it from every other."""
+        names = [workload.benchmark for workload in self._workloads]
+        benchmark = names[case.workload]
+        if names.count(benchmark) > 1:
+            benchmark += f"#{names[: case.workload + 1].count(benchmark)}"
+        prefix = f"{benchmark}/" if len(names) > 1 else ""
+        suffix = f":{case.device.index if case.device.is_gpu else 'cpu'}" if self._devices[case.workload] > 1 else ""
+        return prefix + name + suffix
 
 
-def _ending(record: Record) -> str:
-    marks = dict.fromkeys(_STABLE.findall(record.message))
-    return " ".join([record.outcome.value, *marks, *(f"{name}={value}" for name, value in statuses(record).items())])
+def _failure(record: Record) -> str:
+    marks = ", ".join(dict.fromkeys(_STABLE.findall(record.message)))
+    return f"{record.outcome.value} ({marks})" if marks else record.outcome.value

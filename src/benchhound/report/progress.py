@@ -38,6 +38,10 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
+    def pause(self) -> None:
+        """Stop redrawing, so that a person can be asked something."""
+        self._live.stop()
+
     def say(self, text: str) -> None:
         line(self._console, text)
 

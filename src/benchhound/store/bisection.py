@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from benchhound.errors import InputError
 from benchhound.record import SCHEMA, Record, Workload, to_json
@@ -15,17 +16,31 @@ from benchhound.store.run_directory import MANIFEST, REPORT
 QUESTION = "bisect.json"
 OBSERVATIONS = "observations.jsonl"
 BUILDS = "builds"
+RESULT = "result.json"
+ISSUE = "issue.md"
+_NAMES = {
+    "ends": "ends or build commands",
+    "workloads": "workloads",
+    "metrics": "metrics",
+    "confidence": "settings (--confidence)",
+    "min_effect": "settings (--min-effect)",
+    "interactive": "settings (--interactive)",
+    "python": "interpreters",
+    "machine": "machine names",
+}
+_LEARNED = ("hardware", "releases", "packages")
 
 
 @dataclass(frozen=True)
 class Question:
-    """All that must stay the same for stored observations to count."""
+    """All that must stay the same for stored observations to count. Budgets may change."""
 
-    repository: str
-    good: str
-    bad: str
-    build: str | None
+    ends: dict[str, Any]  # what is searched, and how it is built
     workloads: list[Workload]
+    metrics: list[list[str]]  # for each workload
+    confidence: float
+    min_effect: float
+    interactive: bool
     python: str
     machine: str
     schema: int = SCHEMA
@@ -33,10 +48,19 @@ class Question:
 
 @dataclass(frozen=True)
 class Entry:
-    commit: str
+    line: str  # which of the searched lines asked for it
+    candidate: str
     kind: Literal["build", "run"]
-    records: list[Record] = field(default_factory=list)  # none for a build with no command
-    problem: str = ""  # why it could not be built
+    seconds: float
+    records: list[Record] = field(default_factory=list)
+    problem: str = ""  # why it could not be built or tested
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Learned:
+    value: list[str]
+    schema: int = SCHEMA
 
 
 class BisectionDirectory:
@@ -47,10 +71,14 @@ class BisectionDirectory:
         self.question = question
         self._lock = files.lock(self.path)
         try:
-            if (self.path / QUESTION).exists():
-                self._require_same(files.read_versioned(self.path / QUESTION, Question))
-            else:
+            if not (self.path / QUESTION).exists():
                 self._begin()
+            elif (self.path / OBSERVATIONS).exists():
+                self._require_same(files.read_versioned(self.path / QUESTION, Question))
+            else:  # nothing was observed, perhaps because of a mistake that this question corrects
+                for name in _LEARNED:
+                    (self.path / f"{name}.json").unlink(missing_ok=True)
+                files.write_atomically(self.path / QUESTION, to_json(question))
         except InputError:
             self.close()
             raise
@@ -60,19 +88,33 @@ class BisectionDirectory:
         files.append_line(self.path / OBSERVATIONS, entry)
         self.entries.append(entry)
 
+    def remember(self, name: str, learn: Callable[[], list[str]]) -> list[str]:
+        """What `learn` gave the first time, so that a resumed search stands on the same facts."""
+        path = self.path / f"{name}.json"
+        if not path.exists():
+            files.write_atomically(path, to_json(_Learned(learn())))
+        return files.read_versioned(path, _Learned).value
+
+    def require(self, name: str, facts: list[str], otherwise: str) -> None:
+        """Refuse to go on if these facts are not what they were when the search began."""
+        if self.remember(name, lambda: facts) != facts:
+            raise InputError(f"{self.path} holds a search {otherwise}. Choose another -o.")
+
     def close(self) -> None:
         os.close(self._lock)
 
     def _begin(self) -> None:
         if os.pathsep in str(self.path):
             raise InputError(f"{self.path} cannot go on PATH because it has a '{os.pathsep}'. Choose another -o.")
-        if taken := [name for name in (MANIFEST, OBSERVATIONS, BUILDS, REPORT) if (self.path / name).exists()]:
+        if taken := [
+            name for name in (MANIFEST, OBSERVATIONS, BUILDS, REPORT, RESULT, ISSUE) if (self.path / name).exists()
+        ]:
             raise InputError(f"{self.path} already has '{taken[0]}', which is not this search's. Choose another -o.")
         if not any(self.path.iterdir()):  # it may lie inside the user's checkout, whose status must not change
             (self.path / ".gitignore").write_text("*\n")
         files.write_atomically(self.path / QUESTION, to_json(self.question))
 
     def _require_same(self, stored: Question) -> None:
-        for name in (each.name for each in fields(Question) if each.name != "schema"):
+        for name in _NAMES:
             if getattr(stored, name) != getattr(self.question, name):
-                raise InputError(f"{self.path} holds a search with a different '{name}'. Choose another -o.")
+                raise InputError(f"{self.path} holds a search with different {_NAMES[name]}. Choose another -o.")

@@ -1,0 +1,141 @@
+"""What `bisect` does with its flags."""
+
+from __future__ import annotations
+
+import shlex
+from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace as Flags
+from typing import NoReturn
+
+import typer
+
+from benchhound.backends.local import node_name
+from benchhound.builds import recipe, releases
+from benchhound.builds.git import Repository
+from benchhound.builds.history import History
+from benchhound.cli import measuring, options, quantities
+from benchhound.cli.output import print_json
+from benchhound.errors import InputError
+from benchhound.plan import alert, watched, workloads
+from benchhound.plan.alert import Alert
+from benchhound.plan.watched import Watched
+from benchhound.record import Launch
+from benchhound.report.bisection import files, terminal
+from benchhound.report.progress import Progress
+from benchhound.store.bisection import BisectionDirectory, Question
+from benchhound.workflows.bisect import targets
+from benchhound.workflows.bisect.bench import Limits
+from benchhound.workflows.bisect.session import bisect
+
+_MODEL_FLAGS = ("test", "bs", "precision", "size", "accuracy", "compile")
+_BUILD_FLAGS = ("build", "with_build", "preset", "incremental")
+_NEEDS = {"repo": (*_BUILD_FLAGS, "with_repo"), "package": ("index_url", "find_links", "pre")}
+
+
+def start(flags: Flags) -> NoReturn:
+    alerted = alert.read(flags.alert) if flags.alert else Alert()
+    target, what = _target(flags, alerted), _watched(flags, alerted)
+    confidence = quantities.share(flags.confidence, "--confidence")
+    if not 0.5 <= confidence < 1:
+        raise InputError(f"--confidence {flags.confidence}: give at least 0.5 and less than 1, such as 0.99.")
+    question = Question(
+        target.identity(),
+        [replace(workload, launch=Launch()) for workload in what.request.workloads],  # each build has its own
+        what.metrics,
+        confidence,
+        quantities.share(flags.min_effect, "--min-effect"),
+        flags.interactive,
+        options.interpreter(flags.python),
+        node_name(),
+    )
+    disk = flags.max_disk or ("50GB" if flags.incremental or flags.preset else None)
+    limits = Limits(
+        flags.max_builds,
+        flags.max_time and quantities.seconds(flags.max_time, "--max-time"),
+        quantities.size(disk, "--max-disk") if disk else None,
+        quantities.seconds(flags.build_timeout, "--build-timeout"),
+        learn_deadline=flags.timeout is None,
+    )
+    if flags.dry_run:
+        measuring.show_plan(what.request, flags.json)
+
+    spelt = [*(flags.benchmarks or []), *_spell(flags, "command", "params", *_MODEL_FLAGS, "metric", "alert")]
+    spelt += _spell(flags, "interactive", "timeout", "python") + (
+        _spell(flags, "device") if flags.device != "auto" else []
+    )
+    with closing(BisectionDirectory(flags.output_dir, question)) as state, Progress() as progress:
+        progress.say(f"To resume after an interruption, run this again with -o {shlex.quote(str(state.path))}")
+        result = bisect(target, state, what.request.files, limits, spelt, progress)
+    if flags.json:
+        print_json(files.to_json(result, state.path))
+    else:
+        terminal.show(result, state.path)
+    raise typer.Exit(0 if result.status == "found" else 3)
+
+
+def _target(flags: Flags, alerted: Alert) -> targets.Target:
+    for needed, dependants in _NEEDS.items():
+        if (given := _spell(flags, *dependants)) and not getattr(flags, needed):
+            raise InputError(f"{given[0]} goes with --{needed}.")
+    if not flags.repo and not flags.package:
+        return _environments(flags, alerted)
+    if given := _spell(flags, "good_python", "bad_python"):
+        raise InputError(f"{given[0]} searches two environments, so it does not go with --repo or --package.")
+
+    known = [end.version if flags.package else end.commit for end in (alerted.good, alerted.bad)]
+    good, bad = flags.good or known[0], flags.bad or known[1]
+    if not good or not bad:
+        raise InputError(f"Give --good and --bad: two {'versions' if flags.package else 'commits'}.")
+    if flags.package:
+        index = releases.Index.of(flags.index_url, flags.find_links or [], flags.pre)
+        ends = releases.parse_ends(flags.package, good, bad)
+        return targets.Releases(flags.package, *ends, index, _sources(flags) if flags.repo else None)
+    sources = _sources(flags)
+    return targets.Commits(sources, *sources.history.ends(good, bad))
+
+
+def _sources(flags: Flags) -> targets.Sources:
+    history = History(Repository(flags.repo), [Repository(path, "--with-repo") for path in flags.with_repo or []])
+    chosen = recipe.choose(history.main, flags.build, flags.with_build, flags.incremental, flags.preset)
+    return targets.Sources(history, chosen, _spell(flags, *_BUILD_FLAGS))
+
+
+def _environments(flags: Flags, alerted: Alert) -> targets.Environments:
+    good, bad = flags.good_python or alerted.good.python, flags.bad_python or alerted.bad.python
+    if not good or not bad or flags.good or flags.bad:
+        raise InputError(
+            "Say what to search: --repo or --package with --good and --bad, or --good-python and --bad-python."
+        )
+    if flags.python:
+        raise InputError("--python does not go with --good-python and --bad-python, which name the interpreters.")
+    ends = workloads.find_python(good), workloads.find_python(bad)
+    if ends[0] == ends[1]:
+        raise InputError("The good and the bad environment are the same. Give --repo or --package, or two that differ.")
+    return targets.Environments(*ends)
+
+
+def _watched(flags: Flags, alerted: Alert) -> Watched:
+    settings = options.settings(flags.params, **{name: getattr(flags, name) for name in _MODEL_FLAGS})
+    if not flags.benchmarks and flags.command is None:
+        if alerted.flagged:
+            flagged = [each for each in alerted.flagged if each.metric in (flags.metric or [each.metric])]
+            if not flagged:
+                raise InputError(f"--metric {flags.metric[0]}: --from does not flag it.")
+            return watched.watch_flagged(flagged, settings, flags.device, flags.timeout)
+        if flags.interactive:
+            return Watched()
+    request = workloads.request(
+        flags.benchmarks or [], settings, command=flags.command, device=flags.device, timeout=flags.timeout
+    )
+    return watched.watch(request, flags.metric or watched.relevant(alerted.flagged, request))
+
+
+def _spell(flags: Flags, *names: str) -> list[str]:
+    """Those of these flags that were given, as they would be typed."""
+    words = []
+    for name in names:
+        flag, given = {"params": "-p", "alert": "--from"}.get(name, f"--{name.replace('_', '-')}"), getattr(flags, name)
+        for value in given if isinstance(given, list) else [given] * (given is not None and given is not False):
+            words += [flag] if value is True else [flag, str(value)]
+    return words

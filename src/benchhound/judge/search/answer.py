@@ -1,0 +1,89 @@
+"""What the search reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Status = Literal["found", "range", "not_reproduced", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Change:
+    metric: str
+    before: float | str
+    after: float | str
+    effect: float | None
+    """For numbers, (after - before) / |before|, or None from zero. For statuses, the change in `shares`."""
+    interval: tuple[float, float] | None
+    """Around `effect`, at the requested confidence; None when there are too few runs for one."""
+    shares: tuple[float, float] | None = None
+    """For statuses, the share of runs on each side that behave like the bad end."""
+
+
+@dataclass(frozen=True)
+class Culprit:
+    parent: int
+    """The last candidate known to come before the change."""
+    last: int
+    """The first candidate known to have all of it."""
+    confidence: float
+    changes: tuple[Change, ...]
+    slope: bool = False
+    """The change is spread over the candidates, not made by one of them."""
+
+    @property
+    def candidates(self) -> range:
+        return range(self.parent + 1, self.last + 1)
+
+    @property
+    def index(self) -> int | None:
+        return self.last if len(self.candidates) == 1 else None
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: Status
+    culprits: tuple[Culprit, ...]
+    builds: int
+    runs: int
+    reason: str = ""
+    """Why the search is inconclusive, or what it had to leave open."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    builds: int
+    runs: int
+    seconds: float
+    candidates_left: int
+    builds_left: int
+    seconds_left: float | None
+    """None until a build and a run have been timed."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """A point to plot: a number with drift removed, or the share of runs that behave like the bad end."""
+
+    candidate: int
+    value: float
+    low: float
+    high: float
+    samples: int
+
+
+def merge(culprits: Iterable[Culprit]) -> tuple[Culprit, ...]:
+    """Join what different metrics found: one whose range holds another's culprit shares that culprit."""
+    merged: list[Culprit] = []
+    for new in sorted(culprits, key=lambda culprit: len(culprit.candidates)):
+        metrics = {change.metric for change in new.changes}
+        for position, old in enumerate(merged):
+            inside = new.parent <= old.parent and old.last <= new.last
+            if inside and old.slope == new.slope and metrics.isdisjoint(c.metric for c in old.changes):
+                merged[position] = replace(old, changes=old.changes + new.changes)
+                break
+        else:
+            merged.append(new)
+    return tuple(sorted(merged, key=lambda culprit: culprit.parent))

@@ -1,0 +1,201 @@
+"""A number as a signal: its distance from the good end, measured within rounds so that drift cancels."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from statistics import fmean, median, pstdev
+
+import numpy as np
+
+from benchhound.judge.search.answer import Change, Level
+from benchhound.judge.search.exact import NORMAL, Shift, fisher_p_value, share_difference
+from benchhound.judge.search.journal import GOOD, Journal, Round, runs_of
+from benchhound.judge.search.observations import OUTCOME, Ran, Settings
+from benchhound.judge.search.segments import Profile, number_evidence
+from benchhound.judge.search.signals import Comparison, Signal, Verdict
+
+MAD_TO_SD = 1.4826
+MAX_EXPONENT = 700
+# With fewer pairs than this, one spike stretches the interval of an effect.
+EFFECT_PAIRS = 13
+
+
+def number_of(ran: Ran, name: str) -> float | None:
+    value = ran.metrics.get(name)
+    if value is None or isinstance(value, str) or ran.outcome == "untestable" or not math.isfinite(value):
+        return None
+    return value
+
+
+class Scale:
+    """Maps values to levels, on which a difference of 0.03 is a change of about 3%.
+
+    Levels are logarithms, joined by a straight line through zero so that any value has one.
+    """
+
+    def __init__(self, good: list[float], bad: list[float]) -> None:
+        if min(good + bad) > 0:
+            self._unit = min(good + bad) / 2
+        else:
+            # A number that hovers around zero has no size to be relative to, so its noise stands in.
+            self._unit = max(abs(median(good)), 10 * pstdev(good)) or max(map(abs, bad)) or 1.0
+
+    def level(self, value: float) -> float:
+        ratio = value / self._unit
+        return ratio if abs(ratio) <= 1 else math.copysign(math.log(abs(ratio)) + 1, ratio)
+
+    def shifted(self, value: float, by: float) -> float:
+        level = self.level(value) + by
+        ratio = level if abs(level) <= 1 else math.copysign(math.exp(min(abs(level) - 1, MAX_EXPONENT)), level)
+        return self._unit * ratio
+
+
+class Numbers(Signal):
+    paired = True
+    min_samples = 3
+    min_level_samples = 8
+
+    def __init__(self, name: str, journal: Journal, settings: Settings) -> None:
+        super().__init__(name, journal, settings)
+        self.min_size = math.log1p(settings.min_effect)
+        good, bad = (self._values(journal.runs[end]) for end in (GOOD, journal.bad))
+        self._scale = Scale(good or [0.0], bad or [0.0])
+        self._rounds_read = 0
+        self._pairings: Counter[int] = Counter()
+        self._distances: defaultdict[int, list[float]] = defaultdict(list)
+        self._summaries: dict[int, tuple[int, float, float]] = {}
+
+    def _values(self, runs: list[Ran]) -> list[float]:
+        return [value for ran in runs if (value := number_of(ran, self.name)) is not None]
+
+    def _difference(self, within: Round, first: int, second: int) -> float | None:
+        if first not in within.runs or second not in within.runs:
+            return None
+        one, other = within.runs[first][0], within.runs[second][0]
+        before, after = number_of(one, self.name), number_of(other, self.name)
+        # A run that failed half-way did other work than one that passed.
+        if before is None or after is None or one.ending != other.ending:
+            return None
+        return self._scale.level(after) - self._scale.level(before)
+
+    def _read_rounds(self) -> None:
+        for each in self.journal.rounds[self._rounds_read :]:
+            for other in each.runs if GOOD in each.runs else ():
+                self._pairings[other] += 1
+                if (difference := self._difference(each, GOOD, other)) is not None:
+                    self._distances[other].append(difference)
+        self._rounds_read = len(self.journal.rounds)
+
+    def _distances_of(self, candidate: int) -> list[float]:
+        self._read_rounds()
+        return self._distances[candidate]
+
+    def _hangs(self, candidate: int) -> bool:
+        runs = self.journal.runs[candidate]
+        return len(runs) > 1 and all(self.journal.is_hang(ran) for ran in runs)
+
+    def _stand_in(self, candidate: int) -> int:
+        """A candidate that hangs gives no number, and counts as the bad end."""
+        return self.journal.bad if self._hangs(candidate) else candidate
+
+    def samples(self, candidate: int) -> int:
+        return len(self._distances_of(self._stand_in(candidate)))
+
+    def tries(self, candidate: int) -> int:
+        # Runs made for a status had no good end beside them, so they were no chance of a sample.
+        self._read_rounds()
+        return self._pairings[candidate]
+
+    def compare_ends(self, risk: float, *, beside_a_change: bool) -> Verdict:
+        shift = Shift(self._distances_of(self.journal.bad))
+        size = abs(shift.estimate)
+        # Twice the requested caution, because the question is asked again after every batch of runs.
+        low, high = shift.interval(self.settings.risk / 2)
+        if max(-low, high) < self.min_size:
+            return "same"
+        # An effect right at the limit would never leave either side of it.
+        large = size >= self.min_size or high - low < self.min_size / 2
+        # Two builds of the same code may differ by a little, so clearing zero is not enough. Among
+        # many metrics some will differ by more, so those that would add builds must clear the limit itself.
+        clear = max(low, -high) >= (self.min_size if beside_a_change else self.min_size / 3)
+        p_value = 2 * shift.p_value(shift.estimate)
+        if large and clear and p_value <= risk:
+            return "changed"
+        if p_value <= 0.05 and size >= self.min_size * 5 / 4:
+            return "suspect"
+        low, high = shift.interval(0.05)
+        return "vague" if max(-low, high) > 2 * self.min_size else "quiet"
+
+    def _summary(self, candidate: int) -> tuple[int, float, float]:
+        """Count, mean and variance of a candidate's distances, with spikes pulled in towards the median."""
+        distances = self._distances_of(candidate)
+        if self._summaries.get(candidate, (0,))[0] != len(distances):
+            centre = median(distances)
+            deviations = [abs(distance - centre) for distance in distances]
+            # Coarse counters repeat one value so often that the median deviation is zero.
+            reach = 2 * (MAD_TO_SD * median(deviations) or fmean(deviations))
+            pulled = np.clip(distances, centre - reach, centre + reach)
+            # Pulling in the tails hides about a quarter of the variance of the mean.
+            variance = 1.35 * float(pulled.var(ddof=1)) if len(distances) > 1 else 0.0
+            self._summaries[candidate] = len(distances), float(pulled.mean()), variance
+        return self._summaries[candidate]
+
+    def profile(self) -> Profile:
+        candidates = [candidate for candidate in sorted(self.journal.built) if self.samples(candidate)]
+        counts, levels, variances = np.array([self._summary(self._stand_in(c)) for c in candidates]).T
+        pooled = np.sum((counts - 1)[1:] * variances[1:]) / max(np.sum(counts[1:] - 1), 1)
+        errors = np.sqrt(np.maximum(variances, pooled) / counts)
+        errors[0] = 0  # Every level is a distance from the good end.
+        errors = np.maximum(errors, max(self.min_size / 300, float(np.ptp(levels)) * 1e-6))
+        return Profile(candidates, levels, errors, number_evidence(candidates, levels, errors, self.min_size))
+
+    def compare(self, parent: int, last: int, direction: float, rounds: list[Round]) -> Comparison | None:
+        if self._hangs(parent) or self._hangs(last):
+            return self._compare_hang(parent, last, rounds)
+        shift = Shift([d for each in rounds if (d := self._difference(each, parent, last)) is not None])
+        if not shift.pairs:
+            return None
+        before = median(self._values(runs_of(parent, rounds)))
+        low, high = shift.interval(self.settings.risk)
+
+        def relative(by: float) -> float:
+            return (self._scale.shifted(before, by) - before) / abs(before)
+
+        change = Change(
+            self.name,
+            before,
+            # Twelve digits undo the round trip through logarithms, so that counts stay whole.
+            after=float(f"{self._scale.shifted(before, shift.estimate):.12g}"),
+            effect=relative(shift.estimate) if before else None,
+            interval=(relative(low), relative(high)) if before and math.isfinite(low) else None,
+        )
+        precise = high - low <= abs(shift.estimate) or shift.pairs >= EFFECT_PAIRS
+        return Comparison(change, shift.p_value(direction), shift.estimate, precise)
+
+    def _compare_hang(self, parent: int, last: int, rounds: list[Round]) -> Comparison | None:
+        old, new = runs_of(parent, rounds), runs_of(last, rounds)
+        if not old or not new:
+            return None
+        before, after = ([self.journal.is_hang(ran) for ran in runs] for runs in (old, new))
+        shares = fmean(before), fmean(after)
+        interval = share_difference(before, after, self.settings.risk)
+        change = Change(OUTCOME, old[0].ending, new[0].ending, shares[1] - shares[0], interval, shares)
+        p_value = fisher_p_value(before, after) if self._hangs(last) else fisher_p_value(after, before)
+        return Comparison(change, p_value, size=math.inf)
+
+    def levels(self) -> list[Level]:
+        profile = self.profile()
+        good = median(self._values(self.journal.runs[GOOD]))
+        margins = NORMAL.inv_cdf(1 - self.settings.risk / 2) * profile.errors
+        return [
+            Level(
+                candidate,
+                value=self._scale.shifted(good, float(level)),
+                low=self._scale.shifted(good, float(level - margin)),
+                high=self._scale.shifted(good, float(level + margin)),
+                samples=self.samples(candidate),
+            )
+            for candidate, level, margin in zip(profile.candidates, profile.levels, margins, strict=False)
+            if not self._hangs(candidate)
+        ]

@@ -1,0 +1,65 @@
+"""What the search is told, and what it asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+# The name under which a change in how runs end is reported, beside the workload's own metrics.
+OUTCOME = "outcome"
+
+
+@dataclass(frozen=True)
+class Settings:
+    confidence: float = 0.99
+    min_effect: float = 0.03
+    max_builds: int | None = None
+    max_time: float | None = None
+    """Seconds, summed over the observations."""
+    metrics: tuple[str, ...] = ()
+    """The metrics to look at; all of them when empty."""
+
+    def __post_init__(self) -> None:
+        if not 0.5 <= self.confidence < 1:
+            raise ValueError(f"confidence must be at least 0.5 and below 1, not {self.confidence}")
+        if not self.min_effect > 0:
+            raise ValueError(f"min_effect must be above 0, not {self.min_effect}")
+
+    @property
+    def risk(self) -> float:
+        return 1 - self.confidence
+
+
+@dataclass(frozen=True)
+class Build:
+    candidate: int
+
+
+@dataclass(frozen=True)
+class Run:
+    candidate: int
+
+
+@dataclass(frozen=True)
+class Built:
+    candidate: int
+    succeeded: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Ran:
+    candidate: int
+    seconds: float
+    outcome: Literal["passed", "failed", "timed_out", "untestable"] = "passed"
+    signature: str = ""
+    """What tells this failure from another. Leave out paths, addresses and times."""
+    metrics: Mapping[str, float | str] = field(default_factory=dict)
+
+    @property
+    def ending(self) -> str:
+        return self.signature if self.outcome == "failed" and self.signature else self.outcome
+
+
+Observation = Built | Ran

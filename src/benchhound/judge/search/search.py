@@ -1,0 +1,179 @@
+"""The search from start to answer: takes observations, and says what to do next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+from random import Random
+
+from benchhound.judge.search.answer import Answer, Culprit, Level, Progress, Status, merge
+from benchhound.judge.search.batch import Batch
+from benchhound.judge.search.ends import Ends, compare_ends
+from benchhound.judge.search.journal import GOOD, Journal, Round
+from benchhound.judge.search.locate import Locator
+from benchhound.judge.search.observations import Build, Built, Observation, Ran, Run, Settings
+from benchhound.judge.search.signals import Signal
+
+Actions = Generator["Build | Run", "Ran | None", None]
+
+
+class Search:
+    """Candidate 0 is the good end and the last is the bad end.
+
+    The state depends on nothing but the settings and the observations in order, so passing a stored log as
+    `observations` resumes a search. Budgets only cut it short, and may be raised on resuming.
+    """
+
+    def __init__(
+        self, candidates: int, settings: Settings | None = None, observations: Iterable[Observation] = ()
+    ) -> None:
+        if candidates < 2:
+            raise ValueError(f"a search needs a good and a bad end, not {candidates} candidates")
+        self._settings = settings or Settings()
+        self._journal = Journal(candidates)
+        self._random = Random(0)
+        self._ends = Ends()
+        self._unlocated: list[Signal] = []
+        self._look: Locator | None = None
+        self._culprits: list[Culprit] = []
+        self._unconfirmed: list[Culprit] = []
+        self._doubts: list[str] = []
+        self._actions = self._search()
+        self._wanted: Build | Run | None = next(self._actions)
+        for observation in observations:
+            self.observe(observation)
+
+    def next(self) -> Build | Run | Answer:
+        """The same until something is observed."""
+        if self._wanted is None:
+            return self._conclusion()
+        if spent := self._spent_budget():
+            return self._best_so_far(spent)
+        return self._wanted
+
+    def observe(self, observation: Observation) -> None:
+        """Any build is kept and any time is counted, but a run that was not asked for is no evidence."""
+        candidate = observation.candidate
+        if not GOOD <= candidate <= self._journal.bad:
+            raise ValueError(f"candidate {candidate} is not between 0 and {self._journal.bad}")
+        if isinstance(observation, Built):
+            self._journal.add_build(observation)
+            asked, result = self._wanted == Build(candidate), None
+        else:
+            asked, result = self._wanted == Run(candidate), self._journal.add_run(observation)
+        if asked:
+            try:
+                self._wanted = self._actions.send(result)
+            except StopIteration:
+                self._wanted = None
+
+    def progress(self) -> Progress:
+        journal = self._journal
+        widths = self._look.widths() if self._look else [journal.bad]
+        builds_left = sum(math.ceil(math.log2(width)) for width in widths) + max(0, 2 - len(journal.built))
+        if self._settings.max_builds is not None:
+            builds_left = min(builds_left, max(0, self._settings.max_builds - journal.build_count))
+        seconds_left = None
+        if self._wanted is None:
+            builds_left, seconds_left = 0, 0.0
+        elif journal.run_count:
+            # Confirming takes about as many runs as two more builds would.
+            runs_seconds = (builds_left + 2) * journal.run_seconds / max(journal.build_count, 1)
+            seconds_left = builds_left * journal.mean_build_seconds + runs_seconds
+        left = min(sum(widths), journal.bad)
+        return Progress(journal.build_count, journal.run_count, journal.seconds, left, builds_left, seconds_left)
+
+    def levels(self) -> dict[str, list[Level]]:
+        """For a plot: each metric that changed (or every number, if none did) by candidate."""
+        signals = self._ends.changed or [signal for signal in self._ends.signals if signal.paired]
+        return {signal.name: signal.levels() for signal in signals}
+
+    def untestable(self) -> list[int]:
+        """Candidates that did not build, or that told nothing about any metric that changed."""
+        signals = self._ends.changed
+        return [
+            candidate
+            for candidate, succeeded in sorted(self._journal.built.items())
+            if not succeeded
+            or (any(s.untestable(candidate) for s in signals) and not any(s.samples(candidate) for s in signals))
+        ]
+
+    def _search(self) -> Actions:
+        for name, end in (("good", GOOD), ("bad", self._journal.bad)):
+            yield from self._build(end)
+            if not self._journal.built[end]:
+                self._doubts.append(f"the {name} end does not build")
+                return
+        for batch in compare_ends(self._journal, self._settings, self._ends):
+            yield from self._perform(batch)
+        if self._ends.doubt:
+            self._doubts.append(self._ends.doubt)
+
+        # The clearest signal goes first, and its builds and culprits then serve the others.
+        self._unlocated = sorted(self._ends.changed, key=_vagueness)
+        while self._unlocated:
+            signal = self._unlocated[0]
+            self._look = self._locator(signal)
+            if wanted := self._look.next_batch():
+                yield from self._perform(wanted)
+                continue
+            confirmed, suspected = self._look.confirmed(), self._look.suspected()
+            self._culprits += confirmed
+            if len(confirmed) < len(suspected):
+                self._unconfirmed += [replace(culprit, confidence=0.0) for culprit in suspected]
+                self._doubts.append(f"fresh runs did not confirm a change in {signal.name}")
+            self._unlocated.pop(0)
+
+    def _locator(self, signal: Signal) -> Locator:
+        return Locator(signal, {(culprit.parent, culprit.last) for culprit in self._culprits})
+
+    def _build(self, candidate: int) -> Actions:
+        if candidate not in self._journal.built:
+            yield Build(candidate)
+
+    def _perform(self, batch: Batch) -> Actions:
+        for candidate in batch.candidates:
+            yield from self._build(candidate)
+            if not self._journal.built[candidate]:
+                return
+        for _ in range(batch.rounds):
+            current = Round(confirms=batch.confirms)
+            for candidate in batch.order(self._journal, self._random):
+                ran = yield Run(candidate)
+                assert ran is not None
+                current.runs.setdefault(candidate, []).append(ran)
+            self._journal.add_round(current)
+
+    def _spent_budget(self) -> str:
+        journal, max_builds, max_time = self._journal, self._settings.max_builds, self._settings.max_time
+        building = isinstance(self._wanted, Build)
+        if building and max_builds is not None and journal.build_count >= max_builds:
+            return f"the limit of {max_builds} builds was reached"
+        cost = journal.mean_build_seconds if building else journal.mean_run_seconds
+        if max_time is not None and journal.seconds + cost > max_time:
+            return f"the limit of {max_time:g} seconds was reached"
+        return ""
+
+    def _best_so_far(self, reason: str) -> Answer:
+        signals = self._unlocated if self._look else self._ends.changed
+        suspected = [culprit for signal in signals for culprit in self._locator(signal).suspected()]
+        # With no change seen yet, every candidate is as likely as ever and there may be no culprit at all.
+        everything = [Culprit(GOOD, self._journal.bad, 0.0, ())]
+        return self._answer("inconclusive", self._culprits + suspected or everything, reason)
+
+    def _conclusion(self) -> Answer:
+        reason = "; ".join(self._doubts)
+        if self._culprits:
+            named = any(culprit.index is not None for culprit in self._culprits)
+            return self._answer("found" if named else "range", self._culprits, reason)
+        return self._answer("inconclusive" if reason else "not_reproduced", self._unconfirmed, reason)
+
+    def _answer(self, status: Status, culprits: list[Culprit], reason: str) -> Answer:
+        return Answer(status, merge(culprits), self._journal.build_count, self._journal.run_count, reason)
+
+
+def _vagueness(signal: Signal) -> float:
+    """The error of the difference between the ends, relative to its size."""
+    profile = signal.profile()
+    return math.hypot(*profile.errors) / max(abs(float(profile.levels[-1] - profile.levels[0])), 1e-12)

@@ -1,0 +1,1 @@
+"""A bisection, while it runs and when it is done."""

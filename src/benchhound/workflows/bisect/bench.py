@@ -1,0 +1,125 @@
+"""Builds and runs candidates on a node, and logs each as an entry."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchhound.builds.builder import Builder, BuildError, Candidate, remove
+from benchhound.judge.signature import Observer
+from benchhound.node.wire import Job
+from benchhound.plan import cases, workloads
+from benchhound.record import Outcome, Record, Workload
+from benchhound.store.bisection import BisectionDirectory, Entry
+from benchhound.store.files import file_name
+from benchhound.workflows.session import Session
+
+# With no --timeout, a run that takes this many times the good end's slowest is taken to hang.
+_PATIENCE, _LEAST_SECONDS = 20, 30.0
+_ALWAYS_KEPT = 4  # the most recently used builds, since a round of runs needs several at once
+
+
+@dataclass(frozen=True)
+class Limits:
+    builds: int | None
+    seconds: float | None
+    disk_bytes: float | None
+    build_seconds: float
+    learn_deadline: bool
+
+
+class Bench:
+    def __init__(self, state: BisectionDirectory, session: Session, limits: Limits) -> None:
+        self._state, self._session, self._limits = state, session, limits
+        self._workloads = state.question.workloads
+        self._inventory = session.discover(self._workloads or [Workload("discovery")])
+        hardware = [self._inventory.cpu.name, *sorted(gpu.id for gpu in self._inventory.gpus)]
+        state.require("hardware", hardware, "made on a different machine or with different GPUs")
+        planned = cases.expand(self._workloads, session.node, self._inventory) if self._workloads else []
+        if blocked := next((case.blocked for case in planned if case.blocked), None):
+            raise ConnectionError(f"Nothing can be measured here: {blocked.message.rstrip('.')}")
+        self.observer = Observer(self._workloads, planned, state.question.metrics)
+        self._sizes: dict[Path, int] = {}  # least recently used first
+
+    def is_ready(self, builder: Builder, candidate: Candidate) -> bool:
+        return (builder.place(candidate) / "ready").exists()
+
+    def build(self, line: str, builder: Builder, candidate: Candidate, ends: Sequence[Candidate]) -> Entry:
+        start, problem = time.monotonic(), ""
+        records: list[Record] = []
+        facts: dict[str, str] = {}
+        builder.discard(candidate)
+        try:
+            for number, step in enumerate(builder.prepare(candidate)):
+                name = f"build{number or ''}"
+                records += self._execute(
+                    candidate, [workloads.shell(step.command, step.launch, name, self._limits.build_seconds)]
+                )
+                if records[-1].outcome is not Outcome.OK:
+                    raise BuildError(records[-1].message)
+            facts = builder.inspect(candidate)
+            (builder.place(candidate) / "ready").touch()
+        except BuildError as error:
+            problem = str(error)
+            builder.discard(candidate)
+        entry = Entry(line, candidate.key, "build", time.monotonic() - start, records, problem, facts)
+        self._state.add(entry)
+        self._keep_within_disk(builder, candidate, ends)
+        return entry
+
+    def run(self, builder: Builder, candidate: Candidate, line: str, good_runs: Sequence[Entry]) -> Entry:
+        """Not yet logged, since a person may have something to add."""
+        start, launch, problem = time.monotonic(), builder.launch(candidate), ""
+        longest = self._learned_deadline(good_runs)
+        wanted = [replace(each, launch=launch, timeout=min(each.timeout, longest)) for each in self._workloads]
+        records = self._execute(candidate, wanted) if wanted else []
+        try:
+            builder.check_run(candidate)
+        except BuildError as error:
+            problem = str(error)
+        if (place := builder.place(candidate)) in self._sizes:
+            self._sizes[place] = self._sizes.pop(place)
+        return Entry(line, candidate.key, "run", time.monotonic() - start, records, problem)
+
+    def _learned_deadline(self, good_runs: Sequence[Entry]) -> float:
+        # A good end that fails may be failing early, which says nothing about how long the work takes.
+        passed = [run.seconds for run in good_runs if all(record.outcome is Outcome.OK for record in run.records)]
+        return (
+            max(_LEAST_SECONDS, round(_PATIENCE * max(passed)))
+            if passed and self._limits.learn_deadline
+            else float("inf")
+        )
+
+    def _execute(self, candidate: Candidate, wanted: list[Workload]) -> list[Record]:
+        prefix = f"/{len(self._state.entries):04}-{file_name(candidate.key)[:24]}-"
+        planned = cases.expand(wanted, self._session.node, self._inventory)
+        jobs = [Job(replace(case, id=case.id.replace("/", prefix, 1)), wanted[case.workload]) for case in planned]
+        records = {record.case: record for record in self._session.run(jobs, quiet=True)}
+        for record in records.values():
+            if record.outcome is Outcome.LOST:  # the machine's trouble is no evidence about the candidate
+                raise ConnectionError(record.message.rstrip("."))
+        return [replace(records[job.case.id], telemetry={}) for job in jobs]
+
+    def _keep_within_disk(self, builder: Builder, newest: Candidate, ends: Sequence[Candidate]) -> None:
+        if self._limits.disk_bytes is None:
+            return
+        places = sorted(
+            (ready.parent for ready in builder.root.glob("*/ready")), key=lambda place: place.stat().st_mtime
+        )
+        self._sizes = {
+            place: size for place, size in self._sizes.items() if place in places and place != builder.place(newest)
+        }
+        self._sizes |= {place: _size(place) for place in places if place not in self._sizes}
+        kept = {*map(builder.place, ends), *list(self._sizes)[-_ALWAYS_KEPT:]}
+        for place in [place for place in self._sizes if place not in kept]:
+            if sum(self._sizes.values()) > self._limits.disk_bytes:
+                (place / "ready").unlink()
+                remove(place)
+                del self._sizes[place]
+
+
+def _size(folder: Path) -> int:
+    return sum(Path(parent, name).lstat().st_size for parent, _, names in os.walk(folder) for name in names)

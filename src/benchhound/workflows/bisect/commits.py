@@ -1,0 +1,52 @@
+"""Searches first parents, then goes down into a guilty merge."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from benchhound.builds.builder import Candidate
+from benchhound.builds.commits import CommitBuilder
+from benchhound.builds.history import History
+from benchhound.judge.culprit import Culprit, alike
+from benchhound.report import words
+from benchhound.workflows.bisect.prober import Located, Prober, Searched, noted, within
+
+
+class CommitSearch:
+    def __init__(self, prober: Prober, history: History, builder: CommitBuilder) -> None:
+        self._prober, self._builder = prober, builder
+        self.history = history
+
+    def between(self, good: str, bad: str) -> tuple[Searched, list[Culprit]]:
+        line = self.history.line(good, bad)
+        searched = self._prober.search(words.plural(len(line) - 1, "commit"), self._builder, line)
+        return searched, [culprit for located in searched.found for culprit in self._descend(line, located)]
+
+    def _descend(self, line: Sequence[Candidate], located: Located) -> list[Culprit]:
+        before, after = line[located.before], line[located.after]
+        # With companions, the step before may have been another repository's.
+        position = after.parts.index(after.id)
+        next_own = next((each.id for each in line[located.after :] if each.id == each.parts[0]), after.parts[0])
+        culprit = replace(located.culprit, parent=before.parts[position], bracket=(before.parts[0], next_own))
+        if not culprit.id:
+            return [culprit]
+        doubts = []
+        branches = list(self.history.branches(before, after))
+        for branch in branches:
+            title = f"the {words.plural(len(branch) - 1, 'commit')} merged by {after.id[:10]}"
+            searched = self._prober.search(title, self._builder, branch)
+            # Where the branch forked there may be other trouble, long since mended.
+            same = [each for each in searched.found if alike(each.culprit.changes, culprit.changes)]
+            if same and searched.status != "inconclusive":
+                note = f"Merged by {after.id[:10]}: {after.subject}"
+                found = [within(culprit, inner, note) for each in same for inner in self._descend(branch, each)]
+                return [replace(each, bracket=culprit.bracket) for each in found] if position else found
+            doubts += [searched.reason] if searched.status == "inconclusive" else []
+        if doubts:
+            return [noted(culprit, f"This is a merge, and its branch could not be searched: {doubts[0]}.")]
+        return [
+            noted(culprit, "Neither branch shows the change alone: it comes from merging them.")
+            if branches
+            else culprit
+        ]

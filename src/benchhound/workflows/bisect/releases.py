@@ -1,0 +1,49 @@
+"""Searches a package's releases, then the commits between the two that are left."""
+
+from __future__ import annotations
+
+from benchhound.builds.builder import Candidate
+from benchhound.builds.releases import ReleaseBuilder
+from benchhound.judge.culprit import Culprit, alike
+from benchhound.report import words
+from benchhound.workflows.bisect.commits import CommitSearch
+from benchhound.workflows.bisect.prober import Prober, Searched, noted, within
+
+
+def search(
+    prober: Prober, builder: ReleaseBuilder, package: str, versions: list[str], commits: CommitSearch | None
+) -> tuple[Searched, list[Culprit]]:
+    line = [builder.candidate(version) for version in versions]
+    searched = prober.search(f"{words.plural(len(line) - 1, 'release')} of {package}", builder, line)
+    if not commits or searched.status == "inconclusive":
+        return searched, [each.culprit for each in searched.found]
+    culprits = []
+    for each in searched.found:
+        releases = line[each.before], line[each.after]
+        good, bad = (_commit_of(release, package, prober, commits) for release in releases)
+        culprits += _in_commits(each.culprit, good, bad, commits)
+    return searched, culprits
+
+
+def _commit_of(release: Candidate, package: str, prober: Prober, commits: CommitSearch) -> str | None:
+    version = release.id.partition("+")[0]
+    prefixes = ("v", "", f"{package}-", f"{package}_", f"{package}-v", f"{package}@", "release-", "rel_")
+    tags = [f"refs/tags/{prefix}{form}" for form in (version, version.replace(".", "_")) for prefix in prefixes]
+    revisions = [*filter(None, [prober.facts(release).get("revision")]), *tags]
+    return next(filter(None, map(commits.history.find, revisions)), None)
+
+
+def _in_commits(release: Culprit, good: str | None, bad: str | None, commits: CommitSearch) -> list[Culprit]:
+    if not good or not bad:
+        unknown = release.after if good else release.before
+        return [noted(release, f"The repository has no commit or tag for {unknown.subject}. Fetch its tags.")]
+    # A release is often cut on a branch of its own, which the next one does not descend from.
+    fork = commits.history.main.merge_base(good, bad)
+    if not fork or fork == bad:
+        return [noted(release, f"No commits lead from {release.before.subject} to {release.after.subject}.")]
+    searched, found = commits.between(fork, bad)
+    same = [culprit for culprit in found if alike(culprit.changes, release.changes)]
+    if same and searched.status != "inconclusive":
+        return [within(release, culprit, f"First released in {release.after.subject}.") for culprit in same]
+    why = searched.reason or "built from source, they do not show the change"
+    return [noted(release, f"Commits {fork[:10]} to {bad[:10]} were searched without an answer: {why}.")]

@@ -1,0 +1,41 @@
+"""A whole bisection, from its directory to its reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+
+from benchhound.builds.builder import remove
+from benchhound.judge.culprit import Bisection
+from benchhound.report.bisection import files
+from benchhound.report.progress import Progress
+from benchhound.store.bisection import BUILDS, OBSERVATIONS, BisectionDirectory
+from benchhound.workflows.bisect.bench import Bench, Limits
+from benchhound.workflows.bisect.interactive import InteractiveProber
+from benchhound.workflows.bisect.prober import Prober
+from benchhound.workflows.bisect.targets import Target, reproduction
+from benchhound.workflows.session import Session
+
+
+def bisect(
+    target: Target,
+    state: BisectionDirectory,
+    sources: Mapping[str, bytes],
+    limits: Limits,
+    workload_flags: list[str],
+    progress: Progress,
+) -> Bisection:
+    for line in state.damaged_lines:
+        progress.say(f"{state.path / OBSERVATIONS}:{line} is cut off or damaged, so that step is made again.")
+    with closing(Session(state.question.python, sources, state.path, progress)) as session:
+        kind = InteractiveProber if state.question.interactive else Prober
+        prober = kind(state, Bench(state, session, limits), limits, progress)
+        searched, culprits = target.search(prober, state)
+    culprits = [replace(culprit, reproduce=reproduction(target, culprit, workload_flags)) for culprit in culprits]
+    result = prober.conclude(searched, culprits)
+    progress.status("")
+    files.write(result, state.path)
+    if not prober.unfinished:  # a larger budget can still use the builds
+        remove(state.path / BUILDS)
+    return result
