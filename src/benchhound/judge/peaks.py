@@ -35,7 +35,7 @@ MODELS = (
         "V100 SXM2",
         r"V100-SXM2-\d+GB",
         {"fp32": 15.7, "16": 125, "memory": 900},
-        {"memory": (731, _AZURE), "busbw": (110, _AZURE_FLOOR)},
+        {"memory": (731, _AZURE), "busbw": (110, _AZURE_FLOOR)},  # the first is of a PCIe card, with the same memory
         nvlinks=6,
     ),
     Model("T4", r"T4", {"fp32": 8.1, "16": 65, "memory": 300}, {"memory": (183, _DCGM)}),

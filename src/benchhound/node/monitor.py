@@ -20,8 +20,8 @@ _FIRST_SECONDS = 0.25  # a shorter case is not sampled, and so pays nothing
 
 
 def _interval(elapsed: float) -> float:
-    """A second at first, then longer, so that an hour is under 500 samples."""
-    return max(1.0, elapsed / 100)
+    """Longer as the case goes on, so that an hour is under 500 samples."""
+    return 1.0 if elapsed < 10 else max(2.0, elapsed / 100)
 
 
 class Monitor:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import importlib
+import importlib.util
 import os
+import sys
 import time
+from pathlib import Path
 from typing import Any
 
 # Under its own name, so that it never stands in for a package of the environment being measured.
@@ -20,6 +23,13 @@ def binding() -> Any:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
         return None
+    # Compiled once for the whole run, even under PYTHONDONTWRITEBYTECODE: the copy is in our own folder.
+    spec = None if BUNDLED_AS in sys.modules else importlib.util.find_spec(BUNDLED_AS)
+    if spec and spec.origin and spec.cached and not sys.pycache_prefix and not Path(spec.cached).exists():
+        import py_compile
+
+        with contextlib.suppress(OSError):
+            py_compile.compile(spec.origin, spec.cached)
     return importlib.import_module(BUNDLED_AS)
 
 
