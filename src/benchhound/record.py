@@ -6,6 +6,7 @@ Stored runs must open in every later release: add fields with defaults, and neve
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal
@@ -84,6 +85,9 @@ class Metric:
     unit: str = ""
     better: Better | None = None
     may_be_zero: bool = False  # otherwise a metric with a direction must be positive: zero means no work
+
+    def matches(self, name: str) -> bool:
+        return bool(re.fullmatch(".+".join(map(re.escape, re.split("<[^>]*>", self.name))), name))
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,13 @@ def test_under_load(change, found):
     assert findings(checked(change)) == found
 
 
+def test_a_burn_whose_sensors_were_silent_is_inconclusive():
+    def silent(record):
+        return replace(record, telemetry={"cpu": {"time": [1.25]}}) if record.device.id == uuid(2) else record
+
+    assert findings(checked(silent)) == [("inconclusive", "not_read", 2)]
+
+
 def pairs(rate):
     return {f"gpu{one}_to_gpu{other}_write_by_dma_bw": rate(one, other) for one, other in permutations(range(8), 2)}
 

@@ -19,7 +19,7 @@ def test_a_healthy_node_passes_without_torch_and_is_inventoried(hound, stub_driv
         *HEALTH, "--expect", "gpus=8", "--expect", "gpu_model=a100", "--expect", "nvlinks=12", "-o", "run", env=env
     )
     assert result.status == 0
-    assert "passed: ecc, remap, throttle, pcie, nvlink, fabric, recovery, processes, xid;" in result.stdout
+    assert "passed: driver, ecc, remap, throttle, pcie, nvlink, fabric, recovery, processes, xid;" in result.stdout
     assert "warning" not in result.stdout
     (inventory,) = json.loads((hound.folder / "run/manifest.json").read_text())["plan"]["nodes"].values()
     assert inventory["parts"]["gpus"][uuid(5)]["serial"] == "1650000000005"
@@ -103,6 +103,19 @@ def test_a_gpu_that_hangs_is_named_and_earlier_readings_are_kept(hound, stub_dri
     result = hound(*HEALTH, "--timeout", 5, "--json", env=node(hound, stub_driver, "01", log, readings))
     assert {cause for _, _, cause in blamed(result)} == {"deadline", "uncorrected_ecc", "xid"}
     assert "nvidia-smi numbers 1" in result.records["gpu-health"]["message"]
+
+
+def test_counters_that_grow_between_two_readings_warn(hound, stub_driver):
+    readings = {0: {"replays": "5>9"}, 1: {"nvlink_errors": "0>1"}, 2: {"corrected": "3>4"}, 3: {"replays": 5}}
+    between = f"touch {hound.folder / 'later'}"
+    env = node(hound, stub_driver, "0123", readings=readings)
+    result = hound("run", "gpu-health", "--command", between, "--repeat", 2, "--json", env=env)
+    assert result.status == 0
+    assert blamed(result) == {
+        (uuid(0), "pcie", "pcie_link"),
+        (uuid(1), "nvlink", "nvlink"),
+        (uuid(2), "ecc", "corrected_ecc"),
+    }
 
 
 def test_a_gpu_that_cuda_cannot_see_is_missing(hound, stub_driver):

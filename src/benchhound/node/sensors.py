@@ -46,7 +46,7 @@ def _filled(call: Any, gpu: Any, structure: Any) -> Any:
 
 
 def _fabric(info: Any) -> dict[str, int] | None:
-    return {"state": info.state, "status": info.status} if info.state else None
+    return {"state": info.state, "status": info.status} if info.state and info.status != _NOT_SUPPORTED else None
 
 
 def _nvlinks(api: Any, gpu: Any) -> list[int] | None:
@@ -61,9 +61,11 @@ def _nvlinks(api: Any, gpu: Any) -> list[int] | None:
     return [link for link, state in states.items() if state == 1] if states else None
 
 
-def _nvlink_counters(api: Any, gpu: Any) -> int:
+def _nvlink_counters(api: Any, gpu: Any) -> int | None:
+    if not (links := _nvlinks(api, gpu)):
+        return None
     kinds = (api.NVML_NVLINK_ERROR_DL_RECOVERY, api.NVML_NVLINK_ERROR_DL_CRC_DATA)
-    return sum(api.nvmlDeviceGetNvLinkErrorCounter(gpu, link, k) for link in _nvlinks(api, gpu) or [] for k in kinds)
+    return sum(api.nvmlDeviceGetNvLinkErrorCounter(gpu, link, k) for link in links for k in kinds)
 
 
 def _nvlink_fields(api: Any, gpu: Any) -> int:

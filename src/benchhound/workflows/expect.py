@@ -94,7 +94,7 @@ def _require_measured(key: str, suite: list[Workload], where: str) -> None:
     if (name := name.removesuffix(":cpu")) not in declared:
         raise InputError(f"{where}: this level runs only {', '.join(declared)}.{did_you_mean(name, declared)}")
     names = [each.name for each in declared[name]]
-    if not any(re.fullmatch(".+".join(map(re.escape, re.split("<[^>]*>", each))), metric) for each in names):
+    if not any(each.matches(metric) for each in declared[name]):
         raise InputError(f"{where}: the metrics of {name} are {', '.join(names)}.{did_you_mean(metric, names)}")
 
 

@@ -22,7 +22,9 @@ CHECKS = {GPU: (*gpus.CHECKS, "xid"), HOST: ("infiniband", "host_ecc", "scratch"
 def examine(plan: Plan, records: list[Record], under_load: bool = False) -> dict[str, list[Finding]]:
     declared = Declared.of(plan)
     selectors = {workload.benchmark: workload.device for workload in plan.workloads}
-    skipped = {name for each in plan.workloads if each.benchmark in BENCHMARKS for name in each.params["skip"] or []}
+    skipped = {
+        name for each in plan.workloads if each.benchmark in BENCHMARKS for name in each.params.get("skip") or []
+    }
     by_node = defaultdict(list)
     for record in sorted(records, key=lambda record: (record.started, record.case)):
         by_node[record.node].append(record)
@@ -42,12 +44,13 @@ def coverage(node: NodeVerdict) -> dict[str, list[str]]:
     """The checks by what became of them, so that one that did not look is never taken for a pass."""
     records = [record for record in node.records if record.benchmark in BENCHMARKS]
     facts = {name: value for record in records for name, value in record.facts.items()}
-    skipped = {name for record in records for name in record.params["skip"] or []}
+    skipped = {name for record in records for name in record.params.get("skip") or []}
     had = {
         name: any(r in card for card in facts.get("cards", []) for r in needs)
         for name, (_, needs) in gpus.CHECKS.items()
     }
-    applies = had if "cards" in facts else {}
+    applies = {"driver": True, **had} if "cards" in facts else {}
+    silent = any("lost" in card and not card.get("denied") for card in facts.get("cards", []))
     if "cards" in facts or "xids" in facts:
         applies["xid"] = "xids" in facts
     if "ports" in facts:
@@ -60,7 +63,7 @@ def coverage(node: NodeVerdict) -> dict[str, list[str]]:
         statuses = {
             "skipped": name in skipped,
             "failed": FAIL in verdicts,
-            "not read": UNSURE in verdicts,
+            "not read": UNSURE in verdicts or (silent and not looked and name in had),
             "warning": WARN in verdicts,
             "passed": looked,
         }

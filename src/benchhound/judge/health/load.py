@@ -9,9 +9,9 @@ from dataclasses import replace
 from benchhound.judge import telemetry
 from benchhound.judge.declared import Declared
 from benchhound.judge.health.gpus import throttle_troubles
-from benchhound.judge.health.node import FAIL, WARN, found
+from benchhound.judge.health.node import FAIL, UNSURE, WARN, found
 from benchhound.judge.verdict import Finding
-from benchhound.record import DeviceInfo, Record
+from benchhound.record import DeviceInfo, Outcome, Record
 
 
 def examine(records: list[Record], declared: Declared) -> Iterator[Finding]:
@@ -24,6 +24,10 @@ def examine(records: list[Record], declared: Declared) -> Iterator[Finding]:
             readings = record.telemetry.get(device.id, {})
             for finding in _during(record.benchmark, readings):
                 yield replace(finding, device=device, log=record.log)
+            # The host was watched and the GPU was not, so its sensors hung or refused.
+            unwatched = device.is_gpu and "cpu" in record.telemetry and not readings
+            if unwatched and record.benchmark == "gpu-burn" and record.outcome is Outcome.OK:
+                yield found(UNSURE, "not_read", "throttle", "Its sensors could not be read under load.", device)
             for name, best in loaded.items():
                 # The best seen, since a link takes a moment to wake.
                 if seen := telemetry.under_load(readings, name):
