@@ -29,7 +29,8 @@ Results = dict[str, list[torch.Tensor]]
 def check(ctx: Context, model: Model, train: bool, precision: str, compile: bool) -> None:
     """Report the metric `accuracy`, and raise unless it is `pass`."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    # Not `warn_only`, under which fused attention keeps a backward pass that does not repeat itself.
+    torch.use_deterministic_algorithms(True)
     torch.backends.cudnn.benchmark = False
     model.module.eval()  # dropout draws other masks in fp64 and when compiled
 
@@ -40,7 +41,7 @@ def check(ctx: Context, model: Model, train: bool, precision: str, compile: bool
     def attempt(what: str, forward: Callable[..., Any], if_out_of_memory: str, otherwise: str) -> Results:
         ctx.phase(f"making {what}")
         try:
-            return _run(model, forward, train)
+            return _run_repeatably(ctx, model, forward, train)
         except Exception as error:
             traceback.print_exc()
             problem = endings.from_exception(error)
@@ -79,6 +80,19 @@ def check(ctx: Context, model: Model, train: bool, precision: str, compile: bool
         require_close("compiled", compiled, reference)
     ctx.verify(first["output"][0].numel(), "The model returned nothing.")
     ctx.report("accuracy", "pass")
+
+
+def _run_repeatably(ctx: Context, model: Model, forward: Callable[..., Any], train: bool) -> Results:
+    try:
+        return _run(model, forward, train)
+    except RuntimeError as error:
+        if "does not have a deterministic implementation" not in str(error):
+            raise
+        ctx.note(not_deterministic=str(error).partition(" ")[0])
+    # That is no failure of the model. The two eager runs will show whether it matters.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    model.module.zero_grad()
+    return _run(model, forward, train)
 
 
 def _run(model: Model, forward: Callable[..., Any], train: bool) -> Results:
