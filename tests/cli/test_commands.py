@@ -145,3 +145,9 @@ def test_check_without_a_gpu_says_so_and_passes(hound):
     assert "gpu-burn on CPU" in result.stderr
     assert len(result.stdout.splitlines()) <= 24
     assert "No GPU was found" in (hound.folder / "run/report.html").read_text()
+
+
+def test_a_usage_error_is_json_too(hound):
+    result = hound("run", "gpu-burn", "--repeat", 0, "--json")
+    assert result.status == 2
+    assert "--repeat" in result.json["error"]

@@ -76,6 +76,7 @@ def test_a_spec_may_use_constants_and_the_standard_library():
     [
         ("'x', metrics=[Metric('t')], params=[Param('n', torch.pi)]", "torch is imported only on the node"),
         ("'x', metrics=[Metric('t')], params=[Param('n', 1)]", "lacks 'n'"),
+        ("'x', metrics=[Metric('t')], params=[Param('n', math.inf)]", "finite"),
         ("'x', metrics=[Metric('t', 's', 'less')]", "'higher', 'lower'"),
         ("'x', metrics=[Metric('t')], scope='gpu'", "one_device"),
         ("'../x', metrics=[Metric('t')]", "letters"),

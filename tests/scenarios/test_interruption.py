@@ -45,9 +45,10 @@ def test_a_controller_killed_with_sigkill(hound, needs):
     finish(hound)
 
 
-def test_ctrl_c_writes_the_report_and_says_how_to_go_on(hound):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_polite_stop_writes_the_report_and_says_how_to_go_on(hound, number):
     process, _ = stall(hound)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(number)
     _, stderr = process.communicate()
     assert process.returncode == 130
     assert "--resume" in stderr
@@ -87,3 +88,11 @@ def test_resuming_never_turns_a_failure_into_a_pass(hound):
     hound("run", "--command", "test -e fixed", "-o", "run")
     hound.write("fixed", "")
     assert hound("run", "--resume", "run").status == 1
+
+
+def test_a_reader_that_leaves_changes_nothing(hound):
+    with hound.start("run", "--command", "true", "--repeat", 3, "-o", "run") as process:
+        process.stdout.close()
+        process.stderr.close()
+    assert process.returncode == 0
+    assert len((hound.folder / "run/records.jsonl").read_text().splitlines()) == 3

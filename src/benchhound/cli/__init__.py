@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 import traceback
 from importlib import import_module
@@ -60,8 +61,17 @@ def _root(
 
 
 def main() -> None:
+    output.outlive_readers()
+    # What a scheduler or a closing terminal sends winds a run down as Ctrl-C does, reports and all.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     try:
         _app("".join(sys.argv[1:2]))(prog_name="benchhound")
+    except SystemExit as ending:
+        if ending.code == 2 and "--json" in sys.argv:  # a usage error, which typer has already put on stderr
+            output.print_json({"error": str(getattr(ending.__context__, "format_message", str)())})
+        raise
     except InputError as error:
         _stop(str(error), 2)
     except OSError as error:

@@ -33,6 +33,11 @@ def main() -> None:
         serve(home)
     finally:
         shutil.rmtree(home, ignore_errors=True)
+        for parent, folders, _ in os.walk(home):  # what is left is in folders that a case made read-only
+            for path in (os.path.join(parent, name) for name in folders):  # noqa: PTH118
+                if not os.path.islink(path):  # noqa: PTH114
+                    os.chmod(path, 0o700)  # noqa: PTH101
+        shutil.rmtree(home, ignore_errors=True)
 
 
 main()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import json
 import re
 import sys
 from typing import Any, get_args
@@ -59,6 +60,10 @@ def _validate(spec: Spec, arguments: ast.arguments) -> None:
         raise ValueError("a Metric's `better` is 'higher', 'lower' or None.")
     if not all(isinstance(param, Param) and param.item_type in (bool, int, float, str) for param in spec.params):
         raise ValueError("`params` must be a list of Param, each a bool, int, float or str, or a list of one.")
+    try:
+        json.dumps([(param.default, list(param.choices)) for param in spec.params], allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("a Param's default and choices must be plain, finite values.") from None
     if isinstance(spec.needs, str):
         raise ValueError("`needs` must be a list of package names.")
     if spec.scope not in get_args(Scope):
