@@ -96,7 +96,7 @@ def sequential(rng, means, noise, slowdown, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("baseline")
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng, means, trials = np.random.default_rng(arguments.seed), real_means(arguments.baseline), arguments.trials

@@ -205,20 +205,23 @@ def _moves(series: Series, chance: float, threshold: float) -> tuple[Series, lis
     subject, runs, scale = series.subject, series.runs, Scale.of(series.values)
     values = scale.apply(series.values)
     fit = segments.fit(values, chance)
+
+    def matters(old: float, new: float) -> bool:
+        delta = scale.relative(new - old, old)
+        return delta is None or abs(delta) >= threshold
+
     changes = []
-    for move in fit.moves:
+    for move in segments.joined(fit.moves, lambda move: matters(move.old, move.new)):
+        before, after, earliest, latest = (runs[at] for at in (move.before, move.after, move.earliest, move.latest))
+        kind, old, new = direction(subject, move.new - move.old), scale.value(move.old), scale.value(move.new)
         delta = scale.relative(move.new - move.old, move.old)
-        if delta is None or abs(delta) >= threshold:
-            before, after, earliest, latest = (runs[at] for at in (move.before, move.after, move.earliest, move.latest))
-            kind, old, new = direction(subject, move.new - move.old), scale.value(move.old), scale.value(move.new)
-            changes.append(ChangePoint(subject, kind, move.shape, before, after, earliest, latest, old, new, delta))
+        changes.append(ChangePoint(subject, kind, move.shape, before, after, earliest, latest, old, new, delta))
     levels = fit.levels.tolist()
     standing_out = None
     if math.isnan(levels[-1]):
         level = next(each for each in reversed(levels) if not math.isnan(each))
-        delta = scale.relative(values[-1] - level, level)
-        if direction(subject, values[-1] - level) == "regression" and (delta is None or abs(delta) >= threshold):
-            standing_out = Latest(subject, series.values[-1], delta)
+        if direction(subject, values[-1] - level) == "regression" and matters(level, values[-1]):
+            standing_out = Latest(subject, series.values[-1], scale.relative(values[-1] - level, level))
     return replace(series, levels=[None if math.isnan(x) else scale.value(x) for x in levels]), changes, standing_out
 
 

@@ -7,23 +7,25 @@ with the least squared error, after a price for each further segment.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import bdtrc, stdtrit
 
 from benchhound.judge.changes.effect import MAD_TO_SIGMA, Floats
 
 LASTING = 3  # a level that holds for fewer runs is a spike
 _SHORTEST_SLOPE = 8
 _SPIKE = 3.5  # standard deviations from the running median
-_MOST_SPIKES = 0.2
+_MOST_SPIKES = 0.12
 _LEAST_NOISE = 1e-3
-_SLOPE_PRICE = 0.6  # of a segment's
+_SLOPE_PRICES = (0.6, 1.2)  # of a segment's price: for a long slope, and for a short one, which a step can mimic
+_LONG_SLOPE = 50
 _PLAUSIBLE = 2 * math.log(10)  # a step may be anywhere that is a tenth as likely as its best place
 
 
@@ -62,6 +64,7 @@ def fit(values: Floats, chance: float) -> Fit:
     level_costs, slope_costs = _costs(series - np.median(series))
     places = max(1, len(series) - 2 * LASTING + 1)
     segments: list[_Segment] = []
+    noise *= 0.7  # a step that the first cut misses would pass for noise from then on
     for _ in range(4):  # the noise decides the segments, and the segments show the noise
         freedom = max(2, len(series) - max(2, len(segments) + sum(each.sloping for each in segments)))
         critical = -float(stdtrit(freedom, chance / 2 / places))
@@ -73,11 +76,25 @@ def fit(values: Floats, chance: float) -> Fit:
     moves = [_drift(each, fitted, kept) for each in segments if _slopes(each, fitted, critical * noise)]
     for left, right in pairwise(segments):
         error = noise * math.sqrt(sum((4 if each.sloping else 1) / (each.stop - each.start) for each in (left, right)))
-        if abs(fitted[right.start] - fitted[right.start - 1]) > critical * error:
+        jump = abs(fitted[right.start] - fitted[right.start - 1])
+        if jump > critical * error and _by_flipping(left, right, values, fitted, kept) < chance:
             moves.append(_step(left, right, series, fitted, kept, noise))
     levels = np.full(len(values), np.nan)
     levels[kept] = fitted
     return Fit(sorted(moves, key=lambda move: move.after), levels, noise)
+
+
+def joined(moves: list[Move], matters: Callable[[Move], bool]) -> list[Move]:
+    """The moves that matter. A bent slope is one drift, and so is a staircase whose steps do not matter alone."""
+    found = moves[:1]
+    for last, move in pairwise(moves):
+        gentle = all(each.shape == "drift" or not matters(each) for each in (last, move))
+        near = move.before <= last.after + LASTING or not (matters(last) or matters(move))
+        if gentle and near and (last.new > last.old) == (move.new > move.old):
+            found[-1] = replace(found[-1], shape="drift", after=move.after, latest=move.latest, new=move.new)
+        else:
+            found.append(move)
+    return list(filter(matters, found))
 
 
 def _spikes(values: Floats) -> tuple[NDArray[np.bool_], float]:
@@ -92,7 +109,7 @@ def _spikes(values: Floats) -> tuple[NDArray[np.bool_], float]:
         steps = np.diff(values[end::inward][: 2 * LASTING])
         if np.ptp(steps) < abs(np.median(steps)):
             spikes[end::inward][: LASTING - 1] = False
-    if spikes.sum() > max(LASTING - 1, _MOST_SPIKES * len(values)):  # it flips between levels, and that is its noise
+    if spikes.sum() > max(min(4, len(values) / 3), _MOST_SPIKES * len(values)):  # so many are its noise
         return np.zeros(len(values), dtype=np.bool_), max(_LEAST_NOISE, math.sqrt(np.mean(jumps**2)))
     return spikes, noise
 
@@ -115,7 +132,12 @@ def _costs(series: Floats) -> tuple[Floats, Floats]:
 
 
 def _partition(level_costs: Floats, slope_costs: Floats, price: float) -> list[_Segment]:
-    costs = np.minimum(level_costs, slope_costs + _SLOPE_PRICE * price) + price
+    edges = np.arange(len(level_costs))
+    lengths = np.maximum(1, np.subtract.outer(edges, edges))
+    slope_costs = slope_costs + price * np.minimum(
+        _SLOPE_PRICES[0] * np.maximum(1, _LONG_SLOPE / lengths), _SLOPE_PRICES[1]
+    )
+    costs = np.minimum(level_costs, slope_costs) + price
     best, starts = np.zeros(len(costs)), [0]
     for stop in range(1, len(costs)):
         totals = best[:stop] + costs[stop, :stop]
@@ -124,7 +146,7 @@ def _partition(level_costs: Floats, slope_costs: Floats, price: float) -> list[_
     segments, stop = [], len(costs) - 1
     while stop:
         start = starts[stop]
-        sloping = slope_costs[stop, start] + _SLOPE_PRICE * price < level_costs[stop, start]
+        sloping = slope_costs[stop, start] < level_costs[stop, start]
         segments.append(_Segment(start, stop, bool(sloping)))
         stop = start
     return segments[::-1]
@@ -141,8 +163,20 @@ def _long_run_noise(residuals: Floats, fitted: int) -> float:
     """Larger where one run resembles the last, since a mean of such runs wanders further."""
     squares = float(residuals @ residuals)
     likeness = min(0.9, max(0.0, float(residuals[1:] @ residuals[:-1]) / squares)) if squares else 0.0
+    likeness *= likeness > 1.5 / math.sqrt(len(residuals))  # any less is chance
     variance = squares / max(1, len(residuals) - fitted) * (1 + likeness) / (1 - likeness)
     return max(_LEAST_NOISE, math.sqrt(variance))
+
+
+def _by_flipping(left: _Segment, right: _Segment, values: Floats, fitted: Floats, kept: NDArray[np.intp]) -> float:
+    """The chance that the shorter segment is a run of luck, in a metric that often visits its level anyway."""
+    short, long = sorted((left, right), key=lambda each: each.stop - each.start)
+    there, usual = (fitted[right.start - (each is left)] for each in (short, long))
+    progress = (values - usual) / (there - usual)
+    at_home = np.abs(np.interp(np.arange(len(values)), kept, fitted) - usual) < abs(there - usual) / 4
+    visits = np.mean((progress[at_home] > 0.75) & (progress[at_home] < 1.5))
+    inside = progress[kept[short.start] : kept[short.stop - 1] + 1] > 0.5
+    return len(values) * float(bdtrc(inside.sum() - 1, len(inside), visits))
 
 
 def _slopes(segment: _Segment, fitted: Floats, bar: float) -> bool:

@@ -1,0 +1,194 @@
+import json
+import shlex
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.builds import key, processes, side, write_metrics, write_run
+
+from benchhound.errors import InputError
+from benchhound.judge.changes.criteria import Criteria
+from benchhound.judge.changes.history import follow
+from benchhound.report.changes import timeline
+from benchhound.workflows.history import history
+
+
+def noise(metrics, nights, seed=0):
+    return 10 * np.exp(0.015 * np.random.default_rng(seed).normal(size=(metrics, nights)))
+
+
+def along(rows):
+    return follow([side([[value] for value in night]) for night in np.array(rows, dtype=float).T], Criteria())
+
+
+def nightly(folder, series):
+    """A file a night, from a value a night for each key. None leaves the key out."""
+    for night, values in enumerate(zip(*series.values(), strict=True)):
+        metrics = {name: value for name, value in zip(series, values, strict=True) if value is not None}
+        write_metrics(folder / f"night-{night}.json", metrics, pytorch_git_version=f"sha{night}")
+    return history(folder)
+
+
+def points(result):
+    return [(each.kind, each.shape, each.before, each.after) for each in result.change_points]
+
+
+def test_twenty_steps_are_found_among_two_hundred_spiky_metrics():
+    rng, values = np.random.default_rng(1), noise(200, 120)
+    planted = {f"m{row}": int(rng.integers(5, 115)) for row in range(20)}
+    for row, night in enumerate(planted.values()):
+        values[row, night:] *= 1.06
+    values *= np.where(rng.random(values.shape) < 0.02, rng.uniform(1.1, 1.5, values.shape), 1)
+
+    changes = along(values).change_points
+
+    found = {each.metric for each in changes if abs(each.after - planted.get(each.metric, -9)) <= 2}
+    assert len(found) >= 19
+    assert len(changes) - len(found) <= 2
+
+
+@pytest.mark.parametrize("nights", [6, 10, 30])
+def test_short_quiet_histories_seldom_raise_an_alarm(nights):
+    assert sum(bool(along(noise(10, nights, seed)).change_points) for seed in range(100)) <= 5
+
+
+@pytest.mark.parametrize("spike", [[0], [10], [10, 11], [28, 29], [29]])
+def test_one_or_two_bad_nights_are_no_change(spike):
+    values = noise(1, 30)
+    values[0, spike] *= 2
+
+    result = along(values)
+
+    assert (result.change_points, result.verdict) == ([], "pass")
+    assert len(result.unconfirmed) == (29 in spike)
+
+
+def test_a_regression_and_its_fix_are_two_changes():
+    result = along([[10] * 5 + [12] * 3 + [10] * 5])
+
+    assert points(result) == [("regression", "step", 4, 5), ("improvement", "step", 7, 8)]
+    assert result.change_points[0].delta == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("wobble", [0, 1])
+def test_a_drift_that_no_two_nights_show_is_one_change(wobble):
+    (change,) = along(noise(1, 100) ** wobble * np.linspace(1, 1.15, 100)).change_points
+
+    assert (change.kind, change.shape) == ("regression", "drift")
+    assert change.after - change.before > 90
+    assert change.delta == pytest.approx(0.15, abs=0.02)
+
+
+def test_steps_too_small_to_matter_add_up_to_a_drift():
+    assert points(along([1.015 ** (np.arange(100) // 20)])) == [("regression", "drift", 19, 80)]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.5])
+def test_a_metric_that_flips_between_two_levels_is_only_noisy(share):
+    assert not along(np.where(np.random.default_rng(0).random((20, 100)) < share, 11, 10)).change_points
+
+
+def test_metrics_that_moved_together_are_one_group():
+    values = noise(12, 60)
+    values[:8, 20:] *= 1.06
+    values[8, 45:] *= 1.2
+
+    groups = along(values).groups
+
+    assert [(group.good, group.bad, len(group.changes)) for group in groups] == [(19, 20, 8), (44, 45, 1)]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.sampled_from([0, 1, 2]), min_size=2, max_size=20))
+def test_any_finite_series_gives_ordered_changes_and_strict_json(values):
+    result = along([values])
+
+    json.dumps(timeline.to_json(result), allow_nan=False)
+    assert all(each.earliest <= each.before < each.after <= each.latest for each in result.change_points)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected", "verdict"),
+    [
+        ([5] * 4 + ["CUDA error"] * 4, [("regression", "status", 3, 4)], "fail"),
+        (["CUDA error"] * 4 + [5] * 4, [("improvement", "status", 3, 4)], "pass"),
+        ([5] * 4 + ["CUDA error"] + [5] * 3, [], "pass"),
+        ([5] * 7 + [float("nan")], [], "inconclusive"),
+        ([5] * 7 + [None], [], "inconclusive"),
+        ([5] * 4 + [None] * 4, [("missing", "status", 3, 4)], "inconclusive"),
+        ([5] * 3 + [None] * 2 + [9] * 3, [("regression", "step", 2, 5)], "fail"),
+        (["not_implemented"] * 8, [], "pass"),
+    ],
+)
+def test_failures_and_gaps(tmp_path, values, expected, verdict):
+    result = nightly(tmp_path, {key(): values, key("other"): [1] * 8})
+
+    assert (points(result), result.verdict) == (expected, verdict)
+
+
+def test_too_few_runs_do_not_pass(tmp_path):
+    assert nightly(tmp_path, {key(): [5] * 5}).verdict == "inconclusive"
+
+
+def test_files_are_ordered_by_their_stamps_and_a_damaged_last_one_does_not_pass(tmp_path):
+    for day in range(1, 9):
+        write_metrics(tmp_path / f"{9 - day}/metrics-2026010{day}020000.json", {key(): 5 if day < 5 else 4})
+    (tmp_path / "latest").symlink_to("1")
+    (tmp_path / "notes.json").write_text("[]")
+    before = history(tmp_path)
+    (tmp_path / "metrics-20260109020000.json").write_text('{"name": "test_b')
+
+    assert (points(before), before.verdict, len(before.runs)) == ([("improvement", "step", 3, 4)], "pass", 8)
+    assert history(tmp_path).verdict == "inconclusive"
+
+
+def test_two_userbenchmarks_in_one_folder_are_refused(tmp_path):
+    for name in ("optim", "test_bench"):
+        write_metrics(tmp_path / f"{name}.json", {"a": 1}, name)
+
+    with pytest.raises(InputError, match="both 'optim' and 'test_bench'"):
+        history(tmp_path)
+
+
+def test_a_new_batch_size_starts_a_new_series(tmp_path):
+    for night in range(12):
+        size = 1 if night < 6 else 2
+        write_run(tmp_path / f"{-night}", processes(latency=[10 * size], fields={"params": {"bs": size}}), night)
+
+    result = history(tmp_path)
+
+    assert (result.change_points, result.verdict) == ([], "pass")
+    assert [(at, each.field) for at, each in result.not_comparable] == [(6, "bs")]
+    assert points(history(tmp_path, vary=["bs"])) == [("regression", "step", 5, 6)]
+
+
+@pytest.mark.parametrize(
+    ("software", "pythons", "ends"),
+    [
+        (("torch", "torch_git_version"), "ab", "--repo DIR --good v0 --bad v1"),
+        (("torch",), "ab", "--package torch --good v0 --bad v1"),
+        ((), "ab", "--good-python a --bad-python b"),
+        ((), "aa", None),
+    ],
+)
+def test_the_bisect_command_uses_the_finest_ends_known(tmp_path, software, pythons, ends):
+    for night in range(8):
+        new = int(night >= 4)
+        fields = {"software": dict.fromkeys(software, f"v{new}"), "params": {"num_steps": 7, "num_warmup": 100}}
+        write_run(tmp_path / f"{night}", processes("kernel-launch", fields=fields, t=[1 + new]), night, pythons[new])
+
+    (change,) = timeline.to_json(history(tmp_path))["change_points"]
+
+    assert change["bisect"] == (ends and f"benchhound bisect {ends} kernel-launch -p num_steps=7 --metric t")
+
+
+def test_a_torchbench_key_becomes_a_workload_that_run_accepts(hound):
+    result = nightly(hound.folder, {key(bs=8, extra=["--precision", "bf16", "--inductor"]): [5] * 4 + [6] * 4})
+
+    command = shlex.split(timeline.to_json(result)["change_points"][0]["bisect"])
+
+    assert command[2:8] + command[-2:] == ["--repo", "DIR", "--good", "sha3", "--bad", "sha4", "--metric", "latency"]
+    (case,) = hound("run", *command[8:-2], "--dry-run", "--json").json["cases"]
+    assert (case["benchmark"], case["device"]) == ("hf_Bert", "cuda")
+    assert {"bs": 8, "precision": "bf16", "compile": True}.items() <= case["parameters"].items()

@@ -1,0 +1,87 @@
+"""Stored runs and TorchBench metrics files with chosen numbers."""
+
+import json
+import sys
+
+from benchhound.judge.changes.sides import Side, Subject
+from benchhound.record import (
+    Case,
+    DeviceInfo,
+    Inventory,
+    Measurement,
+    Outcome,
+    Plan,
+    Record,
+    Workload,
+    to_json,
+)
+from benchhound.store.run_directory import MANIFEST, RECORDS, Manifest
+
+CPU = DeviceInfo("cpu")
+
+
+def gpu(index, identity=None):
+    return DeviceInfo(f"GPU-{identity or index}", "cuda", index, "A100")
+
+
+def processes(benchmark="net", device=CPU, outcome=Outcome.OK, fields=(), **metrics):
+    """A record for each process. A metric's list has a value, or a Measurement, for each."""
+    count = max(map(len, metrics.values()), default=1)
+    return [
+        Record(
+            f"n/{benchmark}-{device.id}-{repeat}",
+            benchmark,
+            "n",
+            device,
+            outcome,
+            repeat=repeat,
+            metrics={name: _measurement(name, values[repeat]) for name, values in metrics.items()},
+            **dict(fields),
+        )
+        for repeat in range(count)
+    ]
+
+
+def _measurement(name, value):
+    if isinstance(value, Measurement):
+        return value
+    if isinstance(value, str):
+        return Measurement(value)
+    return Measurement(float(value), *(("items/s", "higher") if name == "throughput" else ("ms", "lower")))
+
+
+def write_run(path, records, created=0.0, python="python3", packages=(), entry="plugin:run"):
+    first = {record.benchmark: record for record in records}
+    workloads = [Workload(name, entry, each.version, each.params) for name, each in first.items()]
+    cases = [Case(each.case, "n", list(first).index(each.benchmark), each.device, each.repeat) for each in records]
+    plan = Plan(workloads, cases, {"n": Inventory(packages=dict(packages))})
+    path.mkdir(parents=True)
+    (path / MANIFEST).write_text(to_json(Manifest("run", python, plan, created=created)))
+    (path / RECORDS).write_text("".join(to_json(each) + "\n" for each in records))
+    return path
+
+
+def side(rows, better="lower"):
+    """From a row of values, one a process, for each metric."""
+    values = {Subject(f"m{i}", better=better): dict(enumerate(map(float, row))) for i, row in enumerate(rows)}
+    return Side("side", values, workloads=[Workload("net")])
+
+
+def key(model="hf_Bert", metric="latencies", device="cuda", bs=None, extra=()):
+    return f"model={model}, test=eval, device={device}, bs={bs}, extra_args={list(extra)}, metric={metric}"
+
+
+def write_metrics(path, metrics, name="test_bench", **environ):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"name": name, "environ": environ, "metrics": metrics}))
+    return path
+
+
+def environment(path, **variables):
+    """A folder whose `bin/python` is this interpreter with some variables set."""
+    python = path / "bin/python"
+    python.parent.mkdir(parents=True)
+    exports = "".join(f"export {name}={value}\n" for name, value in variables.items())
+    python.write_text(f'#!/bin/sh\n{exports}exec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    return path
