@@ -5,7 +5,7 @@ from importlib import import_module
 
 import torch
 
-from benchhound.node import endings, wire
+from benchhound.node import cuda_driver, endings, wire
 from benchhound.node.context import Context
 from benchhound.node.device import Device
 from benchhound.plan import workloads
@@ -48,3 +48,30 @@ def listen(workload, function, group=()):
             heard.phases.append(message["phase"])
         heard.facts.update(message.get("facts", {}))
     return heard
+
+
+def real_gpus():
+    """This machine's GPUs, if torch can use them. Give them to `call` as its group, and it runs on the first."""
+    if not torch.cuda.device_count():
+        return []
+    if not torch.version.hip:
+        return cuda_driver.list_gpus()
+    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return [DeviceInfo(f"GPU-{index}", "rocm", index, each.name, each.total_memory) for index, each in enumerate(found)]
+
+
+def spoil(monkeypatch, owner, operation, when=lambda: True, spare_fp64=False):
+    """Makes one value of what the operation writes wrong: in its result, or else in the first tensor given."""
+    real = getattr(owner, operation)
+
+    def faulty(*given, **named):
+        result = real(*given, **named)
+        if named.get("async_op"):
+            result.wait()
+        written = result if isinstance(result, (tuple, list)) else [result, *given]
+        tensor = next(each for each in written if isinstance(each, torch.Tensor)).data
+        if when() and not (spare_fp64 and tensor.dtype in (torch.float64, torch.complex128)):
+            tensor[(-1,) * tensor.dim()] += 20
+        return result
+
+    monkeypatch.setattr(owner, operation, faulty)

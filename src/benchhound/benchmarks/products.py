@@ -118,7 +118,7 @@ def trying() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not _NO_KERNEL.search(str(error)):
+        if not isinstance(error, NotImplementedError) and not _NO_KERNEL.search(str(error)):
             raise
         raise Unsupported(str(error).partition("\n")[0]) from error
 

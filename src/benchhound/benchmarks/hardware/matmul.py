@@ -81,6 +81,8 @@ def _measure(
             seconds = timing.sample(device, step, num_warmup, num_steps, _SECONDS, world)
         wrong = int(checks.differences(result, answer[: len(result)]))
         ctx.verify(not wrong, f"{wrong:,} values of the {mode} product differ from the exact answer.")
+        if world:
+            world.barrier()  # no time is reported unless every rank was right
         ctx.report(f"{mode}_time", samples=[each * 1e3 for each in seconds])
 
 

@@ -83,4 +83,5 @@ def _measure(
     sums = int(checks.differences(message, pattern * (world.size * (world.size + 1) // 2)))
     computed = int(sum(checks.differences(result, answer) for result in results))
     ctx.verify(not sums + computed, f"{sums:,} values of the all-reduce and {computed:,} of the {kernel} are wrong.")
+    world.barrier()  # no time is reported unless every rank was right
     ctx.report(f"{kernel}_time", samples=[each * 1e3 for each in seconds])

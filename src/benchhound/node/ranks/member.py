@@ -23,11 +23,10 @@ from benchhound.node.device import Device
 from benchhound.node.ranks.world import World
 
 
-def main(folder: Path) -> None:
+def serve(task: dict[str, Any], folder: Path) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     faulthandler.unregister(signal.SIGTERM)
     faulthandler.register(signal.SIGTERM, chain=True)
-    task = json.loads((folder / "task.json").read_text())
     send = partial(wire.write_all, os.open(folder / f"{os.getpid()}.reports", os.O_WRONLY | os.O_CREAT, 0o600))
     send(wire.encode("rank", rank=int(os.environ["RANK"])))
     problem = None
@@ -71,4 +70,4 @@ def _work(task: dict[str, Any], send: Callable[[bytes], None]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    serve(json.loads(Path(sys.argv[1], "task.json").read_text()), Path(sys.argv[1]))

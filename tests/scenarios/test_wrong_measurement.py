@@ -1,0 +1,56 @@
+"""The number must measure what was asked for. Gradient mode is in benchmarks/test_models.py."""
+
+import json
+import os
+
+import pytest
+import torch
+from support.in_process import call
+from support.paper_gpu import SECONDS_EACH, PaperGpu
+
+from benchhound.benchmarks.models import language
+from benchhound.node import device, processes
+from benchhound.node.ranks import launcher, member
+
+
+def test_two_separate_one_rank_jobs_are_not_two_ranks(monkeypatch):
+    def two_jobs(folder):
+        os.fork()
+        own = folder / str(os.getpid())
+        own.mkdir()
+        task = {**json.loads((folder / "task.json").read_text()), "meeting_place": launcher.meeting_place(own)}
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1", GLOO_SOCKET_IFNAME="lo")
+        member.serve(task, folder)
+
+    monkeypatch.setattr(launcher, "start", lambda size, folder: processes.spawn(lambda: two_jobs(folder)))
+    heard = call("nccl-bw", "ngpus=2", "maxbytes=8")
+    assert (heard.outcome, heard.cause, heard.metrics) == ("error", "wrong_world", {})
+    assert "2 ranks were asked for, but rank 0 is in a world of 1" in heard.message
+
+
+def test_set_up_is_not_timed(monkeypatch):
+    """On a clock that only the model moves: a second to build, a second for the first step, then 10 ms."""
+    now, costs = [0.0], iter([1.0] + [0.01] * 1000)
+
+    def build(*given):
+        now[0] += 1
+        model = real(*given)
+        model.module.register_forward_hook(lambda *_: now.__setitem__(0, now[0] + next(costs)))
+        return model
+
+    real = language.build
+    monkeypatch.setattr(language, "build", build)
+    monkeypatch.setattr(device, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
+    assert call("hf_Bert", "size=tiny", "num_steps=2").metrics["latency"] == pytest.approx(10)
+
+
+@pytest.mark.parametrize("timer", ["time", "wall_time"])
+def test_an_asynchronous_device_is_timed_to_completion(monkeypatch, timer):
+    gpu = PaperGpu(monkeypatch, 16)
+    monkeypatch.setattr(device, "time", type("Clock", (), {"perf_counter": lambda: gpu.finished}))
+    opened = device.Device(gpu.info)
+    with gpu:
+        x = torch.empty(8, device=opened.torch)
+        x.zero_()  # earlier work, still in the queue
+        seconds = getattr(opened, timer)(lambda: x.zero_().zero_(), 3)
+    assert seconds == pytest.approx([2 * SECONDS_EACH] * 3)
