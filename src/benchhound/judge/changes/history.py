@@ -245,6 +245,8 @@ def _groups(changes: list[ChangePoint], runs: Sequence[Side]) -> list[Group]:
         good, bad = max(each.earliest for each in own), min(each.latest for each in own)
         if own[0].shape == "drift":
             good, bad = own[0].before, own[0].after
+        else:  # one metric's spike or gap does not blur what the others show
+            own = [replace(each, before=max(each.before, good), after=min(each.after, bad)) for each in own]
         groups.append(Group(own, good, bad, differences.in_environment(runs[good], runs[bad])))
     return sorted(groups, key=lambda group: (group.bad, group.good))
 

@@ -98,20 +98,28 @@ def joined(moves: list[Move], matters: Callable[[Move], bool]) -> list[Move]:
 
 
 def _spikes(values: Floats) -> tuple[NDArray[np.bool_], float]:
-    """A running median keeps the edge of a step, and ignores whatever lasts less than half its window."""
+    """Which values are spikes, and the noise of the rest."""
     jumps = np.abs(np.diff(values)) / math.sqrt(2)
     noise = max(_LEAST_NOISE, MAD_TO_SIGMA * float(np.median(jumps)))
     for _ in range(2):  # the median of a few jumps is rough, and their mean square is swayed by the large ones
         noise = max(_LEAST_NOISE, math.sqrt(np.mean(jumps[jumps < _SPIKE * noise] ** 2)))
-    middle = np.pad(np.median(sliding_window_view(values, 2 * LASTING - 1), axis=1), LASTING - 1, mode="edge")
-    spikes = np.abs(values - middle) > _SPIKE * noise
-    for end, inward in ((0, 1), (-1, -1)):  # the window cannot centre on the ends, where a steep slope would stray
-        steps = np.diff(values[end::inward][: 2 * LASTING])
-        if np.ptp(steps) < abs(np.median(steps)):
-            spikes[end::inward][: LASTING - 1] = False
+    spikes = _off_the_median(values, _SPIKE * noise)
+    if spikes.any() and len(values) - spikes.sum() >= 2 * LASTING:  # spikes close together shelter one another
+        spikes[~spikes] = _off_the_median(values[~spikes], _SPIKE * noise)
     if spikes.sum() > max(min(4, len(values) / 3), _MOST_SPIKES * len(values)):  # so many are its noise
         return np.zeros(len(values), dtype=np.bool_), max(_LEAST_NOISE, math.sqrt(np.mean(jumps**2)))
     return spikes, noise
+
+
+def _off_the_median(values: Floats, limit: float) -> NDArray[np.bool_]:
+    """A running median keeps the edge of a step, and ignores whatever lasts less than half its window."""
+    middle = np.pad(np.median(sliding_window_view(values, 2 * LASTING - 1), axis=1), LASTING - 1, mode="edge")
+    off: NDArray[np.bool_] = np.abs(values - middle) > limit
+    for end, inward in ((0, 1), (-1, -1)):  # the window cannot centre on the ends, where a steep slope would stray
+        steps = np.diff(values[end::inward][: 2 * LASTING])
+        if np.ptp(steps) < abs(np.median(steps)):
+            off[end::inward][: LASTING - 1] = False
+    return off
 
 
 def _costs(series: Floats) -> tuple[Floats, Floats]:

@@ -64,7 +64,7 @@ def timelines(history: History, changes: Sequence[ChangePoint]) -> Markup:
                 axes.set_ylim(max(low, min(levels) - reach), min(high, max(levels) + reach))
             axes.set_title(_short(phrases.label(change.subject), 120), loc="left", fontsize=9)
             axes.set_ylabel(_short(change.subject.unit, 16))
-        column[-1].set_xticks(ticks, [_short(history.runs[at].name, 32) for at in ticks])
+        column[-1].set_xticks(ticks, [_short(history.runs[at].name.removesuffix(".json"), 32) for at in ticks])
         return svg.inline(figure)
 
 

@@ -125,7 +125,8 @@ def _group(history: History, group: Group, plotted: bool) -> Section:
     notes = phrases.undirected(each.subject for each in group.changes if each.shape != "status")
     if (group.good, group.bad) != (first.before, first.after):
         notes.append(f"Noise leaves the place open, from {names[group.good]} to {names[group.bad]}.")
-    shown = [f"{each.field} {phrases.setting(each.good)} -> {phrases.setting(each.bad)}" for each in group.environment]
+    listed = [each for each in group.environment if not each.field.endswith("torch_git_version")]  # the command has it
+    shown = [f"{each.field} {phrases.setting(each.good)} to {phrases.setting(each.bad)}" for each in listed]
     more = [f"{left} more"] if (left := len(shown) - _DIFFERENCES_SHOWN) > 0 else []
     notes += [f"Also changed: {'; '.join(shown[:_DIFFERENCES_SHOWN] + more)}."] if shown else []
     advice = _advice(history, group, first)
