@@ -51,7 +51,7 @@ def test_any_samples_are_drawn_inside_the_box(ordered):
 def test_one_outlier_among_many_is_marked_and_visible():
     ordered = [50.0, *(100 + index / 10_000 for index in range(10_000))]
     assert marks.outliers(ordered) == [50.0]
-    assert marks.histogram(ordered, [50.0], 30).marked_bars.startswith("M0 100v-12")
+    assert marks.histogram(ordered, [50.0], 30).marked_bars.startswith("M0 100v-25")
     assert marks.outliers([1.0] * 99 + [1.01]) == []
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # a small run's report does not load NumPy
     from benchhound.store.table import Table
 
 URGENCY = {Verdict.FAIL: 0, Verdict.INCONCLUSIVE: 1, Verdict.PASS: 2}
+_SPELLINGS = {word.lower(): word for word in "CPU ECC GPU IB InfiniBand NIC NUMA NVLink PCIe Xid".split(" ")}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Trouble:
 
     @property
     def title(self) -> str:
-        what = self.first.cause.replace("_", " ")
+        what = " ".join(_SPELLINGS.get(word, word) for word in self.first.cause.split("_"))
         warning = " (a warning)" if self.first.verdict is Verdict.PASS else ""
         return f"{what[:1].upper()}{what[1:]}: {words.plural(len(self.nodes), 'node')}{warning}"
 

@@ -21,12 +21,12 @@ from benchhound.report.page.marks import Cell, Histogram
 from benchhound.report.subject import URGENCY
 
 NAMED_NODES = 64
-_DISTRIBUTIONS, _BINS = 24, 60
+_DISTRIBUTIONS, _BINS = 18, 60
 _NODE_MATRICES, _MEDIAN_MATRICES = 8, 24
-# Of a cell: the five shades, then the rest. The colours are those of report.css, and suit light and dark pages.
+# Of a cell: the five shades, then the rest. The colours are those of `.faint` in report.css.
 _STYLES = ("s0", "s1", "s2", "s3", "s4", "", "inconclusive", "fail")
 _BLANK, _UNSURE, _FAILED = 5, 6, 7
-_PALETTE = bytes.fromhex("8088981c 4682d730 4682d758 4682d788 4682d7c0 00000000 f0b030ff d92d35ff")
+_PALETTE = bytes.fromhex("8088981c 4682d724 4682d734 4682d748 4682d768 00000000 f0b030ff d92d35ff")
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,20 @@ class FleetView:
         self.tile_width = math.ceil(math.sqrt(shape[0]))
 
     def rows(self) -> list[tuple[NodeVerdict, list[Cell]]]:
-        """The nodes that most need a look."""
+        """The nodes that most need a look, or all of a small fleet."""
         nodes = self._diagnosis.nodes
-        worst = np.fmax.reduce(self._slower, axis=1, initial=0) * (len(nodes) > NAMED_NODES)
-        order = sorted(self._by_name, key=lambda row: (URGENCY[nodes[row].verdict], -worst[row]))[:NAMED_NODES]
+        troubled = self._styles >= _UNSURE
+        counts = troubled | ~troubled.any(axis=1, keepdims=True)
+        worst = np.fmax.reduce(np.where(counts, self._slower, 0), axis=1, initial=0) * (len(nodes) > NAMED_NODES)
+        # The worst of each cause in turn, so that a common fault does not crowd out a rare one.
+        causes = [node.findings[0].cause if node.findings else "" for node in nodes]
+        taken: Counter[str] = Counter()
+        turns = {}
+        for row in sorted(self._by_name, key=lambda row: -worst[row]):
+            taken[causes[row]] += 1
+            turns[row] = (URGENCY[nodes[row].verdict], taken[causes[row]])
+        order = sorted(turns, key=turns.__getitem__)[:NAMED_NODES]
+        order.sort(key=lambda row: (turns[row][0], not causes[row], causes[row]))
         return [(nodes[row], [self._cell(row, place) for place in range(len(self.benchmarks))]) for row in order]
 
     def tiles(self) -> list[Tile]:
@@ -86,7 +96,7 @@ class FleetView:
     def distributions(self) -> list[Distribution]:
         """Of each benchmark, the two metrics with most findings, or else its highest rate."""
         diagnosis = self._diagnosis
-        flags = diagnosis.flagged.sum(axis=0)
+        flags = (diagnosis.flagged & ~np.isnan(self._table.values)).sum(axis=0)
         level = np.fmax.reduce(diagnosis.expected, axis=0, initial=0)
         found = {name: int(flags[columns].sum()) for name, columns in self._metrics.items()}
 
@@ -133,8 +143,8 @@ class FleetView:
         typical = np.fmax.reduce([_medians(self._shortfall[:, own]) for own in ranks.values()])
         flagged = self._diagnosis.flagged[:, columns]
         troubled = flagged.any(axis=1)
-        worst = np.fmax.reduce(np.where(flagged, self._shortfall[:, columns], np.nan), axis=1)
-        self._slower[:, place] = np.where(troubled, worst, typical)
+        self._slower[:, place] = typical
+        self._slower[troubled, place] = _medians(np.where(flagged, self._shortfall[:, columns], np.nan)[troubled])
         shades = np.where(np.isnan(typical), _BLANK, np.digitize(typical, marks.SHADES))
         self._styles[:, place] = np.where(troubled, _FAILED, shades)
 
@@ -169,9 +179,9 @@ class FleetView:
         columns = self._metrics[name]
         values = self._table.values[:, columns]
         known = ~np.isnan(values)
-        if known.sum() < 2:
-            return None
         flagged = self._diagnosis.flagged[:, columns] & known
+        if not flagged.any() and len(np.unique(values[known])) < 3:  # too few to have a shape
+            return None
         unit, better = self._diagnosis.units[columns[0]], self._diagnosis.better[columns[0]]
         worst = []
         for row, at in np.argwhere(flagged)[np.argsort(values[flagged] * (1 if better == "higher" else -1))[:3]]:

@@ -51,9 +51,10 @@ def histogram(ordered: Sequence[float], marked: Sequence[float], bins: int) -> H
     low, high = ordered[0], ordered[-1]
     median = ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2
     reach = 2 * abs(median) or high - low or 1
+    stray = len(ordered) // 2000  # of very many values, the wildest few would squeeze the rest into one bar
     # At least 2% wide, so that a difference in the last digit does not look like a spread.
-    left = max(min(low, median - reach / 200), median - reach)
-    right = min(max(high, median + reach / 200), median + reach)
+    left = max(min(ordered[stray], *marked[:1], median - reach / 200), median - reach)
+    right = min(max(ordered[-1 - stray], *marked[-1:], median + reach / 200), median + reach)
     edges = [left + (right - left) * edge / bins for edge in range(1, bins)]
 
     def counts(values: Sequence[float]) -> list[int]:
@@ -62,9 +63,10 @@ def histogram(ordered: Sequence[float], marked: Sequence[float], bins: int) -> H
 
     every = counts(ordered)
 
-    def bars(counted: list[int]) -> str:
+    def bars(counted: list[int], least: int) -> str:
         # By the square root and never flat, so that one value among ten thousand shows.
-        heights = ((index, max(12, round(100 * (n / max(every)) ** 0.5))) for index, n in enumerate(counted) if n)
+        heights = ((index, max(least, round(100 * (n / max(every)) ** 0.5))) for index, n in enumerate(counted) if n)
         return "".join(f"M{index} 100v-{height}h.85v{height}z" for index, height in heights)
 
-    return Histogram(len(ordered), len(marked), low, median, high, left, right, bars(every), bars(counts(marked)), bins)
+    drawn = bars(every, 6), bars(counts(marked), 25)
+    return Histogram(len(ordered), len(marked), low, median, high, left, right, *drawn, bins)
