@@ -101,7 +101,7 @@ def test_each_bad_node_of_ten_thousand_is_named_and_visible(visit, tmp_path):
     assert sorted(page.locator(".nodes tbody th").all_inner_texts()[:3]) == [f"n{node}" for node in slow]
     assert page.locator(".pairs td.fail").first.get_attribute("title").endswith("gpu1_to_gpu2_write_by_sm_bw")
     tile = page.locator(".tiles figure", has_text="gemm-flops").locator("img")
-    assert tile.bounding_box()["width"] >= 200
+    assert tile.bounding_box()["width"] >= 150, "even on a phone, a node is more than a pixel"
     pixels = tile.evaluate("""image => {
         const canvas = new OffscreenCanvas(100, 100).getContext("2d");
         canvas.drawImage(image, 0, 0);

@@ -68,12 +68,17 @@ def of(node: NodeVerdict) -> Timeline | None:
                         stretches[reading][device].append(known)
         bands.append((together[0].benchmark, clock, length))
         clock += length
-    if clock <= 0 or not any(len(each) > 1 for own in stretches.values() for line in own.values() for each in line):
+    if clock <= 0:
         return None
     labels = {device.id: device.label for device in (node.inventory.cpu, *node.inventory.gpus)}
     blamed = {each.device.id for each in node.findings if each.device and each.verdict is Verdict.FAIL}
-    charts = [_chart(name, stretches[name], clock, labels, blamed) for name in _TITLES if name in stretches]
-    return Timeline(clock, [(name, start / clock, length / clock) for name, start, length in bands], charts)
+    charts = [_chart(name, stretches[name], clock, labels, blamed) for name in _TITLES if _tells(stretches[name])]
+    return Timeline(clock, [(name, start / clock, length / clock) for name, start, length in bands], charts) if charts else None
+
+
+def _tells(devices: dict[str, list[list[Point]]]) -> bool:
+    """A chart of lone dots or of zeros does not."""
+    return any(len(stretch) > 1 and any(value for _, value in stretch) for own in devices.values() for stretch in own)
 
 
 def _end(record: Record) -> float:
@@ -96,7 +101,7 @@ def _chart(
     reading: str, devices: dict[str, list[list[Point]]], seconds: float, labels: dict[str, str], blamed: set[str]
 ) -> Chart:
     values = [value for own in devices.values() for stretch in own for _, value in stretch]
-    low, high = min(0, *values), max(values) or 1  # from zero, so that a wobble does not look like a collapse
+    low, high = min(0, *values), max(values)  # from zero, so that a wobble does not look like a collapse
 
     def place(point: Point) -> str:
         height = (point[1] - low) / (high - low or 1)
