@@ -12,15 +12,17 @@ _ACTIVE = re.compile(
     r"""[\\`*\[\]<>|&~$#]
     | (?<![A-Za-z0-9])_ | _(?![A-Za-z0-9])    # inside a word it cannot emphasise
     | :(?=//) | (?<=www)\.                    # bare addresses become links
-    | ^[-+=:](?![0-9]) | (?<=[0-9])[.)](?=\ |$)  # lists, rules and underlined headings
+    | ^[-+=:](?![0-9])                       # lists, rules and underlined headings
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_NUMBERED = re.compile(r"^([0-9]+)([.)](?: |$))")
 
 
 def escape(text: object) -> str:
     """One line that reads as `text` in a paragraph, heading, list item or table cell."""
-    return _ACTIVE.sub(r"\\\g<0>", " ".join(words.plain(text).split()))
+    line = " ".join(words.plain(text).split())
+    return _NUMBERED.sub(r"\1\\\2", _ACTIVE.sub(r"\\\g<0>", line))
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

@@ -10,6 +10,7 @@ from benchhound.report.markdown import escape, table
 from benchhound.report.subject import Subject, Trouble
 
 _FINDINGS_A_CAUSE = 30
+_NAMES_A_CAUSE = 200
 _RESULTS = 300
 
 
@@ -36,7 +37,9 @@ def _trouble(trouble: Trouble) -> Iterator[str]:
     ]
     yield table(header, rows)
     if rest := trouble.found[_FINDINGS_A_CAUSE:]:
-        yield escape(f"{len(rest):,} more, on {', '.join(dict.fromkeys(node for node, _ in rest))}")
+        nodes = list(dict.fromkeys(node for node, _ in rest))
+        others = f" and {len(nodes) - _NAMES_A_CAUSE:,} others" if len(nodes) > _NAMES_A_CAUSE else ""
+        yield escape(f"{len(rest):,} more, on {', '.join(nodes[:_NAMES_A_CAUSE])}{others}")
 
 
 def _results(node: NodeVerdict) -> Iterator[str]:
