@@ -42,7 +42,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         for nodes in options.nodes:
-            results, page = Path(folder, "results-summary.jsonl"), Path(options.keep or folder, f"{nodes}.html").resolve()
+            results, page = (
+                Path(folder, "results-summary.jsonl"),
+                Path(options.keep or folder, f"{nodes}.html").resolve(),
+            )
             simulate(means, nodes, seed=0).write(results)
             subject, judging = cpu_seconds(subject_of, results)
             _, writing = cpu_seconds(formats.write, page, subject)

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import scenes
 from support.cli import skip_or_fail
@@ -25,6 +25,13 @@ from benchhound.report.subject import Subject
 from benchhound.workflows.report import subject_of
 
 TEXT = HOSTILE.filter(one_line)
+
+
+def any_texts(test):
+    """Chance alone seldom puts these at the very start."""
+    for start in ("=1+1", "+1+1", "-1+1", "@SUM(1)", "{=1}", "http://example.invalid", "<r><t>a</t></r>"):
+        test = example(start, start, False)(test)
+    return given(TEXT, TEXT, st.booleans())(test)
 
 
 def rendered(subject, format):
@@ -67,7 +74,7 @@ class Page(HTMLParser):
 
 
 @settings(max_examples=60)
-@given(TEXT, TEXT, st.booleans())
+@any_texts
 def test_text_stays_text_in_html(name, message, fleet):
     page = Page(rendered(troubled(name, message, fleet), "html"))
     assert page.markup <= Page(rendered(troubled("a", "b", fleet), "html")).markup
@@ -75,14 +82,14 @@ def test_text_stays_text_in_html(name, message, fleet):
     assert any(one_line(name) in text for text in page.texts)
 
 
-@given(TEXT, TEXT, st.booleans())
+@any_texts
 def test_text_stays_text_in_markdown(name, message, fleet):
     blocks = markdown_blocks(rendered(troubled(name, message, fleet), "markdown").decode(), allowed=["strong"])
     assert blocks[0] == ("h1", "FAIL")
     assert {("td", one_line(name)), ("td", one_line(message)), ("p", f"Next: {one_line(message)}")} <= set(blocks)
 
 
-@given(TEXT, TEXT, st.booleans())
+@any_texts
 def test_text_stays_text_in_csv(name, message, fleet):
     rows = list(csv.reader(io.StringIO(rendered(troubled(name, message, fleet), "csv").decode(), newline="")))
     assert [len(row) for row in rows] == [6] * (3 if fleet else 2)
@@ -93,7 +100,7 @@ def test_text_stays_text_in_csv(name, message, fleet):
 
 
 @settings(max_examples=30)
-@given(TEXT, TEXT, st.booleans())
+@any_texts
 def test_text_stays_text_in_excel(name, message, fleet):
     book = openpyxl.load_workbook(io.BytesIO(rendered(troubled(name, message, fleet), "excel")))
     cells = [cell for sheet in book for row in sheet.rows for cell in row]
@@ -101,7 +108,7 @@ def test_text_stays_text_in_excel(name, message, fleet):
     assert [one_line(book["Findings"][place].value) for place in ("A2", "F2")] == [one_line(name), one_line(message)]
 
 
-@given(TEXT, TEXT, st.booleans())
+@any_texts
 def test_text_stays_text_in_junit(name, message, fleet):
     root = ElementTree.fromstring(rendered(troubled(name, message, fleet), "junit"))
     assert {each.tag for each in root.iter()} == {"testsuites", "testsuite", "testcase", "failure", "system-out"}
@@ -120,7 +127,7 @@ def prometheus_samples(subject):
     return samples
 
 
-@given(TEXT, TEXT, st.booleans())
+@any_texts
 def test_text_stays_text_in_prometheus(name, message, fleet):
     samples = prometheus_samples(troubled(name, message, fleet))
     nodes = [each.labels["node"] for each in samples if each.name == "benchhound_node_verdict" and each.value]

@@ -73,7 +73,11 @@ def of(node: NodeVerdict) -> Timeline | None:
     labels = {device.id: device.label for device in (node.inventory.cpu, *node.inventory.gpus)}
     blamed = {each.device.id for each in node.findings if each.device and each.verdict is Verdict.FAIL}
     charts = [_chart(name, stretches[name], clock, labels, blamed) for name in _TITLES if _tells(stretches[name])]
-    return Timeline(clock, [(name, start / clock, length / clock) for name, start, length in bands], charts) if charts else None
+    return (
+        Timeline(clock, [(name, start / clock, length / clock) for name, start, length in bands], charts)
+        if charts
+        else None
+    )
 
 
 def _tells(devices: dict[str, list[list[Point]]]) -> bool:
