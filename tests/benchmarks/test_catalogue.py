@@ -83,6 +83,7 @@ def test_metric_names(arguments, metrics):
 @pytest.mark.parametrize(
     ("arguments", "metric", "expected"),
     [
+        (COPY, "cpu_to_gpu0_by_sm_under_numa0_bw", 4096 / 1e9),
         (STREAM, stream_name("TRIAD"), 3 * 8192 / 1e9),
         ((*LT, "batch=3"), "fp32_3_32_16_48_flops", 3 * 2 * 32 * 16 * 48 / 1e12),
         (BLAS, f"{GEMM_NAMES[0]}_time", 1e6 / 2),

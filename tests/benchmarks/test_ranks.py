@@ -110,6 +110,16 @@ def test_a_rank_that_runs_out_of_memory(monkeypatch):
     assert call(*NCCL, "operation=broadcast").outcome == "out_of_memory"
 
 
+def test_nothing_starts_the_gpu_driver_before_the_ranks_are_forked(monkeypatch):
+    def only_in_a_rank(*_):
+        assert "RANK" in os.environ
+        return False
+
+    for name in ("is_available", "init", "_lazy_init"):
+        monkeypatch.setattr(torch.cuda, name, only_in_a_rank)
+    assert call(*NCCL).outcome == "ok"
+
+
 def test_ranks_listen_on_loopback_only(monkeypatch, tmp_path):
     def record_listeners(*_):
         for process in (os.getpid(), os.getppid()):  # the rank and torchrun

@@ -46,7 +46,8 @@ def measure(
     transfers: Sequence[Transfer], devices: Sequence[Device], warmups: int, loops: int, rounds: int
 ) -> tuple[list[float], int]:
     """Runs the transfers side by side. Returns seconds for one of each in every round, and the wrong words."""
-    queues = [each.by.on_own_stream(each.work()) for each in transfers]
+    alone = len(transfers) == 1
+    queues = [each.work() if alone else each.by.on_own_stream(each.work()) for each in transfers]
 
     def synchronize() -> None:
         for device in devices:
@@ -54,6 +55,8 @@ def measure(
 
     def run(count: int) -> float:
         synchronize()
+        if alone:  # events are the finer clock, but cannot span streams on several GPUs
+            return sum(transfers[0].by.time(queues[0], count))
         start = time.perf_counter()
         for _ in range(count):
             for queue in queues:
@@ -65,6 +68,7 @@ def measure(
     for each in transfers:
         each.target.zero_()  # so that only the timed copies can put the data there
     seconds = [run(loops) / loops for _ in range(rounds)]
+    synchronize()
     # Compared on the GPU, since the host would take longer than the copies did.
     wrong = sum(
         checks.differences(each.target.to(each.by.torch), each.source.to(each.by.torch)).item() for each in transfers

@@ -34,8 +34,10 @@ def failures(folder: Path) -> dict[int, int]:
 
 
 def _torchrun(size: int, folder: Path) -> None:
+    import torch
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import elastic_launch
 
     processes.die_with_parent()
     for name in [name for name in os.environ if name.startswith(("PET_", "TORCHELASTIC_"))]:
@@ -55,7 +57,11 @@ def _torchrun(size: int, folder: Path) -> None:
         "start-method": "fork",
     }
     argv = [*(f"--{name}={value}" for name, value in flags.items()), "--run-path", str(_MEMBER), str(folder)]
+    # Torchrun asks only in order to suggest a NUMA binding, but asking starts the driver, which no fork can then use.
+    is_available, torch.cuda.is_available = torch.cuda.is_available, lambda: False
+    config, command, arguments = run.config_from_args(run.parse_args(argv))
+    torch.cuda.is_available = is_available
     try:
-        run.run(run.parse_args(argv))
+        elastic_launch(config, command)(*arguments)
     except ChildFailedError as error:
         (folder / _FAILURES).write_text(json.dumps([(rank, each.exitcode) for rank, each in error.failures.items()]))
