@@ -20,7 +20,8 @@ if TYPE_CHECKING:  # a small run's report does not load NumPy
     from benchhound.store.table import Table
 
 URGENCY = {Verdict.FAIL: 0, Verdict.INCONCLUSIVE: 1, Verdict.PASS: 2}
-_SPELLINGS = {word.lower(): word for word in "CPU ECC GPU IB InfiniBand NIC NUMA NVLink PCIe Xid".split(" ")}
+_NAMES = ("CPU", "ECC", "GPU", "IB", "InfiniBand", "NIC", "NUMA", "NVLink", "PCIe", "Xid")
+_SPELLINGS = {name.lower(): name for name in _NAMES}
 
 
 @dataclass(frozen=True)
