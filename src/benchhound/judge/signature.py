@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from benchhound.judge.search import Ran
 from benchhound.record import Case, Outcome, Record, Workload
 
-# Messages hold paths, addresses and times. The exception's type, a library's status and the exit status do not.
-_STABLE = re.compile(r"\b\w*(?:Error|Exception)\b|\b[A-Z]+_STATUS_\w+|\bstatus \d+|\bSIG[A-Z]+")
+_ENDING = re.compile(r"\bstatus \d+|\bSIG[A-Z]+|\b[A-Z]+_STATUS_\w+")
+# As Python prints one: the type, which may have any name if it has a module, and then perhaps a text.
+_EXCEPTION = re.compile(r"\b(\w*(?:Error|Exception)\b|(?:[a-z_]\w*\.)+[A-Z]\w*(?=:|$))(?:: (.*))?")
+_CHANGEABLE = re.compile(r"[0-9/]")  # numbers, addresses, times and paths differ between runs of one failure
+_WORDS_KEPT = 6
 _WALL_TIME = "wall_time"
 
 
@@ -57,5 +60,10 @@ class Observer:
 
 
 def _failure(record: Record) -> str:
-    marks = ", ".join(dict.fromkeys(_STABLE.findall(record.message)))
-    return f"{record.outcome.value} ({marks})" if marks else record.outcome.value
+    marks = _ENDING.findall(record.message)
+    # How much memory was asked for, and by which allocator, is chance.
+    if record.outcome is not Outcome.OUT_OF_MEMORY and (raised := _EXCEPTION.search(record.message)):
+        text = (raised[2] or "").partition(" (repeated ")[0]
+        words = [word for word in text.split() if not _CHANGEABLE.search(word)][:_WORDS_KEPT]
+        marks = [f"{raised[1]}: {' '.join(words)}" if words else raised[1], *(m for m in marks if m not in words)]
+    return f"{record.outcome.value} ({', '.join(dict.fromkeys(marks))})" if marks else record.outcome.value
