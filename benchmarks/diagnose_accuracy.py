@@ -21,7 +21,7 @@ def main():
     parser.add_argument("--fleets", type=int, default=10, help="for each kind of noise")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--bad", type=float, default=0.05, help="the share of nodes with a fault")
-    parser.add_argument("--shared", type=float, default=0.0, help="the spread that a device's metrics share")
+    parser.add_argument("--shared", type=float, default=0.0, help="the share of variance common to a device")
     parser.add_argument("--noise", nargs="+", choices=NOISES, default=list(NOISES))
     given = parser.parse_args()
     means = json.loads(given.baseline.read_text())

@@ -56,7 +56,7 @@ def widen(means, metrics):
 
 
 def simulate(means, nodes, seed, noise="t3", metrics=1500, bad=0.05, shared=0.0):
-    """`shared` is the spread of a further factor that all of a benchmark's metrics on a device have in common."""
+    """`shared` is the share of the noise's variance that all of a benchmark's metrics on a device have in common."""
     rng = np.random.default_rng(seed)
     means = widen(means, metrics)
     keys, columns = list(means), [Column.of(key) for key in means]
@@ -67,10 +67,11 @@ def simulate(means, nodes, seed, noise="t3", metrics=1500, bad=0.05, shared=0.0)
     fixed = matching("return_code|_bs$")
     sign = np.where(matching("_time|_lat_"), -1, 1) * ~fixed
     spreads = {name: rng.uniform(0.005, 0.08) for name in dict.fromkeys(column.name for column in columns)}
-    speed = NOISES[noise](rng, (nodes, len(keys)), np.array([spreads[column.name] for column in columns]))
+    spread = np.array([spreads[column.name] for column in columns])
+    own = NOISES[noise](rng, (nodes, len(keys)), spread * (1 - shared) ** 0.5)
     units = np.unique([f"{column.benchmark} {column.rank}" for column in columns], return_inverse=True)[1]
-    common = np.exp(shared * rng.normal(size=(nodes, units.max() + 1)))[:, units] ** sign
-    values = np.array(list(means.values()), float) * np.where(fixed, 1, speed * common)
+    common = NOISES[noise](rng, (nodes, units.max() + 1), 0.04)[:, units] ** (sign * spread / 0.04 * shared**0.5)
+    values = np.array(list(means.values()), float) * np.where(fixed, 1, own * common)
 
     order = rng.permutation(nodes).tolist()
     planted = dict(zip(order[: round(bad * nodes)], itertools.cycle(FAULTS)))

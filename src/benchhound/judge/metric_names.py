@@ -8,7 +8,8 @@ from functools import lru_cache
 from benchhound.record import Better
 
 _BOOKKEEPING = (
-    r"/return_code$|deterministic_|_correctness$|_error_rate$|_pass$|/abort$|/threads$|_bs$|_count$|/accuracy$"
+    r"/(return_code|abort|threads|accuracy|errors|passes|tested_bytes)$|deterministic_|^[a-z]+-health/"
+    r"|_(correctness|error_rate|pass|bs|count)$"
 )
 # Searched in order, in `<benchmark>/<metric>` in lower case, without annotation, run or rank. Names from before
 # SuperBench 0.4, such as `gemm-flops/FP32` and `kernel-launch/event_overhead`, are here too.
@@ -19,7 +20,7 @@ _SUPERBENCH: list[tuple[str, str, Better | None]] = [
     (r"^monitor/gpu_power", "W", None),
     (r"^monitor/", "", None),
     (r"^gemm-flops/(int\d.*|.*_iops)$", "GIOPS", "higher"),
-    (r"^gemm-flops/(.*_flops|(fp|tf|bf)\d+(_tc|_xdlops)?)$", "GFLOPS", "higher"),
+    (r"^(gemm-flops|gpu-burn)/(.*_flops|(fp|tf|bf)\d+(_tc|_xdlops)?)$", "GFLOPS", "higher"),
     (r"^(cublaslt-gemm|hipblaslt-gemm|directx-gpu-core-flops)/.*_flops$", "TFLOPS", "higher"),
     (r"^(cublas|cudnn)-function/", "us", "lower"),
     (r"^kernel-launch/.*_(time|overhead)$", "ms", "lower"),
@@ -74,7 +75,7 @@ def describe(key: str) -> tuple[str, Better | None]:
 
 def is_bookkeeping(name: str) -> bool:
     """A status, a setting or a sensor, as opposed to a speed."""
-    return bool(re.search(f"{_BOOKKEEPING}|^monitor/", name.lower()))
+    return bool(re.search(f"{_BOOKKEEPING}|^monitor/", re.sub(r":[^/]*", "", name.lower(), count=1)))
 
 
 @lru_cache(maxsize=1 << 14)

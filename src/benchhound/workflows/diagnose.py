@@ -49,7 +49,7 @@ def diagnose(
 def baseline(path: PathLike, rules: PathLike | None = None) -> baselines.Baseline:
     parsed = _summary_rules(rules)
     learnt = baselines.learn(load(path), parsed)
-    if not any(learnt.values.values()):
+    if not learnt.values or not (parsed or any(learnt.values.values())):
         raise InputError(" ".join([f"{path} has nothing to learn a baseline from.", *learnt.notes]))
     return learnt
 

@@ -17,9 +17,13 @@ import numpy as np
 from benchhound.judge.fleet.noise import Floats, Noise, Series, grouped
 
 LEAST_LOSS = 0.05  # healthy GPUs of one node differ by this much
-_SLOWDOWNS = np.array([0.07, 0.11, 0.18, 0.3, 0.5, 0.8, 1.6, 4], np.float32)[:, None, None]
-_UNEVENNESS = 0.25  # a fault slows its metrics by amounts that differ by about this share
-_ODDS = 150  # for each test; set by simulation so that about 1 healthy peer in 1,000 is flagged
+_SLOWDOWNS = np.array([0.07, 0.1, 0.15, 0.22, 0.33, 0.5, 0.7, 1.2, 2.5], np.float32)[:, None, None]
+_UNEVENNESS = 0.18  # a fault slows its metrics by amounts that differ by about this share
+# The bars, for one test. Set by simulation, so that together they flag about 2 healthy peers in 1,000.
+_ODDS_ALONE, _ODDS_TOGETHER = 100, 3.5
+_AS_ONE = 8
+_FEW, _LEAST_LOSS_AMONG_FEW = 16, 0.07  # so few peers may lie close together by chance
+_LEAST_WEIGHT = 12  # a file with few families does not get lower bars than this gives
 _MARGINAL = math.log(20)  # odds this much below the bar deserve a second measurement
 
 
@@ -60,26 +64,36 @@ def suspects(noise: Noise, series: Sequence[Series]) -> list[Suspect]:
     sizes = Counter(each.family for each in series)
     devices = Counter(family for family, _ in units)
     families = Counter(device for _, device in units if device is not None)
-    # Every family has the same share of the false alarms, so that 300 disk metrics do not drown 2 of PCIe.
-    bar = math.log(_ODDS * len(sizes))
+    # False alarms are shared out by family, not by metric, so that 300 disk metrics do not drown 2 of PCIe.
+    weights = {each.family: each.weight for each in series}
+    total = max(sum(weights.values()), _LEAST_WEIGHT)
+    bars = {family: math.log(_ODDS_TOGETHER * total / weight) for family, weight in weights.items()}
     found: list[Suspect] = []
     wider: dict[tuple[Hashable, Hashable], _Test] = {}
     for (family, device), members in units.items():
         test, alone = _weigh(noise, members)
-        margins = alone - bar - math.log(sizes[family] * (2 if len(members) > 1 else 1))
+        margins = alone - math.log(_ODDS_ALONE * sum(weights.values()) / weights[family] * sizes[family])
         for place, peer in zip(*np.nonzero(margins > -_MARGINAL), strict=True):
-            if noise.losses[members[place], peer] >= LEAST_LOSS:
+            if noise.losses[members[place], peer] >= _least_loss(noise):
                 found.append(Suspect(int(peer), family, device, [members[place]], float(margins[place, peer])))
         if len(members) > 1:
-            found += _judge(noise, series, test, bar + math.log(devices[family]), "device")
+            found += _judge(noise, series, test, bars[family] + math.log(devices[family]), "device")
         for key in [(family, None)] * (devices[family] > 1) + [(None, device)] * (families[device] > 1):
             wider[key] = wider[key] + test if key in wider else test
-    for (_, device), test in wider.items():
+    for (family, device), test in wider.items():
         if device is None:
-            found += _judge(noise, series, test, bar + math.log(2), "node")
-        else:
-            found += _judge(noise, series, test, math.log(_ODDS * 2 * len(families)), "device")
+            found += _judge(noise, series, test, bars[family] + math.log(8), "node")
+    # A peer that is slow on all its devices would look slow on each.
+    explained = {each.peer for each in found if each.clear and each.device is None}
+    for (_, device), test in wider.items():
+        if device is not None:
+            across = _judge(noise, series, test, math.log(_ODDS_TOGETHER * total * len(families)), "device")
+            found += [each for each in across if each.peer not in explained]
     return found
+
+
+def _least_loss(noise: Noise) -> float:
+    return LEAST_LOSS if noise.losses.shape[1] >= _FEW else _LEAST_LOSS_AMONG_FEW
 
 
 def _weigh(noise: Noise, members: list[int]) -> tuple[_Test, Floats]:
@@ -92,8 +106,9 @@ def _weigh(noise: Noise, members: list[int]) -> tuple[_Test, Floats]:
     for start in range(0, len(members), step):
         block = members[start : start + step]
         known = ~np.isnan(noise.losses[block])
-        losses = np.where(known, noise.losses[block], 0)
         scale, freedom = noise.scale[block, None], noise.freedom[block, None]
+        # A very fast value fits noise as badly as a very slow one, but must not count towards a slowdown.
+        losses = np.where(known, np.maximum(noise.losses[block], -2 * scale), 0)
         slowed = np.hypot(scale, _UNEVENNESS * _SLOWDOWNS)
         each = np.log((freedom + (losses / scale) ** 2) / (freedom + ((losses - _SLOWDOWNS) / slowed) ** 2))
         each = (each * ((freedom + 1) / 2) + np.log(scale / slowed)) * known
@@ -108,15 +123,18 @@ def _weigh(noise: Noise, members: list[int]) -> tuple[_Test, Floats]:
 
 
 def _judge(noise: Noise, series: Sequence[Series], test: _Test, bar: float, scope: str) -> Iterator[Suspect]:
-    odds = test.odds / np.float32(_redundancy(test))
+    redundancy = _redundancy(test)
+    # Series that move as one are one series, which noise carries far more easily than it does two.
+    bar += math.log(_AS_ONE) * (len(test.scores) >= _FEW) * min(max((1.7 - len(test.series) / redundancy) / 0.7, 0), 1)
+    odds = test.odds / np.float32(redundancy)
     best = odds.max(axis=0)
     margins = best + np.log(np.exp(np.maximum(odds - best, -30)).mean(axis=0)) - bar
     members = np.array(test.series)
     for peer in np.flatnonzero(margins > -_MARGINAL):
         losses = noise.losses[members, peer]
         scores = losses / noise.scale[members]
-        telling = scores > 2
-        if not telling.any() or np.median(losses[telling]) < LEAST_LOSS:
+        telling = (scores > 2) & (losses > LEAST_LOSS / 2)
+        if not telling.any() or np.median(losses[telling]) < _least_loss(noise):
             continue
         slow = [int(members[place]) for place in np.argsort(-scores, kind="stable") if telling[place]]
         first = series[slow[0]]
@@ -131,8 +149,9 @@ def _redundancy(test: _Test) -> float:
     peers, size = len(test.scores), len(test.series)
     deviation = 1.4826 * float(np.median(np.abs(test.scores - np.median(test.scores))))
     seen = min(max(deviation**2 / max(test.variance, 1e-9) * (1 + 2 / math.sqrt(peers)), 1), size)
-    # Few peers cannot show that the series are independent.
-    return float(seen * (size / seen) ** min(1, (4 / peers) ** 1.5))
+    # Few peers cannot show it, so they get the middle way between all alike and all independent.
+    doubt = min(1, (6 / peers) ** 2)
+    return float(seen ** (1 - doubt) * size ** (doubt / 2))
 
 
 def _is_on_most_devices(devices: list[Hashable], scores: Floats) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,8 @@ from benchhound.record import Inventory
 from benchhound.store.table import Table
 
 _BASELINE = "the baseline"
+_SHORT_OF_BASELINE = 0.1
+_FAST_FEW_MARGIN = math.log(20)
 _AGAIN = "Read that benchmark's log on the node, and run it again."
 _FAILURES: dict[str, tuple[causes.Kind, str, str]] = {
     "check_failed": ("hardware", "bad", "Keep jobs off it and run it again. If only it fails, replace it."),
@@ -65,7 +68,12 @@ def diagnose(table: Table, baseline: Mapping[str, float] | None = None, gpu: str
         failed += failures.no_work(measures, own, rows)
         failed += failures.disagreements(table, measures, rows)
         failed += failures.missing(measures, present[:, rows], rows, notes)
-        slow += _compare(measures, own, rows, given, expected)
+        # A small kind is one that is faster than the rest, so it takes more to call one of its nodes slow.
+        doubt = _FAST_FEW_MARGIN if len(rows) < len(table.nodes) / 10 else 0
+        slow += [
+            each if each.against == _BASELINE else replace(each, margin=each.margin - doubt)
+            for each in _compare(measures, own, rows, given, expected)
+        ]
     marginal = {each.row for each in slow if each.margin < 0}
     slow = [each for each in slow if each.margin >= 0]
 
@@ -151,8 +159,27 @@ def _compare(
             device = measures[speeds[place]].device if suspect.device else None
             seen, usual = float(positive[place, suspect.peer]), float(learnt.expected[place])
             yield _Slow(int(rows[suspect.peer]), speeds[place], device, seen, usual, against, suspect.margin, verdict)
+    for place, peer, shared in _short_of_baseline(learnt, series, from_baseline):
+        device = None if shared else measures[speeds[place]].device
+        seen, usual = float(positive[place, peer]), float(learnt.expected[place])
+        yield _Slow(int(rows[peer]), speeds[place], device, seen, usual, _BASELINE, 0)
     if len(rows) < 3:
         yield from _compare_ranks(measures, values, rows, expected)
+
+
+def _short_of_baseline(
+    learnt: noise.Noise, series: list[noise.Series], from_baseline: NDArray[np.bool_]
+) -> Iterator[tuple[int, int, bool]]:
+    """A metric whose median falls short is not noise, however heavy the tail. Series, peer, and if on most ranks."""
+    for pool in grouped(each.pool for each in series).values():
+        if places := [place for place in pool if from_baseline[place]]:
+            losses = learnt.losses[places]
+            known = losses[~np.isnan(losses)]
+            bar = max(_SHORT_OF_BASELINE, 6 * float(learnt.scale[places].max()) / math.sqrt(len(known)))
+            if np.median(known) > bar:
+                short = losses > _SHORT_OF_BASELINE
+                for at, peer in zip(*np.nonzero(short), strict=True):
+                    yield places[at], int(peer), bool(short[:, peer].sum() > len(pool) / 2)
 
 
 def _compare_ranks(
@@ -289,7 +316,7 @@ def _notes(table: Table, measures: list[Measure], groups: list[NDArray[np.intp]]
             f"The numbers suggest {len(groups)} kinds of hardware, which were judged apart: "
             f"{wording.listed(each_kind, 8)}. If all should be alike, the slower kinds are faulty."
         )
-    if min(map(len, groups)) < 5:
+    if min(map(len, groups)) < 5 and any(each.better for each in measures):
         yield "With fewer than five like nodes the spread is partly assumed, so only large differences show."
     if not anchored:
         yield "The file names no hardware, so a fault that all nodes share would pass. Give --gpu or --baseline."

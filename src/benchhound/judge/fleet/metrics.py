@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from benchhound.judge.diagnosis import NamedDevice
 from benchhound.judge.fleet.noise import Floats, Series, grouped
 from benchhound.judge.fleet.parts import DISK, Part, device_of, part_of
-from benchhound.judge.metric_names import describe
+from benchhound.judge.metric_names import describe, is_bookkeeping
 from benchhound.record import Better
 from benchhound.store.table import Column, Table
 
@@ -38,11 +38,14 @@ class Measure:
     def series(self) -> Series:
         family = (self.column.benchmark, self.part.cause)
         higher = self.better == "higher"
-        return Series(self.column.name, family, self.device, higher, self.part.usual_spread, self.resolution)
+        return Series(
+            self.column.name, family, self.device, higher, self.part.usual_spread, self.part.weight, self.resolution
+        )
 
 
 def meaning(table: Table, column: Column) -> tuple[str, Better | None]:
-    return table.meanings.get(column.name) or describe(column.name)
+    unit, better = table.meanings.get(column.name) or describe(column.name)
+    return unit, None if is_bookkeeping(column.name) else better
 
 
 def measures(table: Table) -> list[Measure]:

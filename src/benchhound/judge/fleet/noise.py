@@ -31,6 +31,7 @@ class Series:
     device: Hashable  # None for the peer as a whole
     higher: bool
     usual_spread: float = 0.02  # assumed until the data say otherwise
+    weight: float = 1.0  # its family's share of the false alarms
     resolution: float = 0.0  # of a value that was printed with few decimals
 
 
@@ -133,21 +134,23 @@ def _heaviness(
     """1 / degrees of freedom: from the series' own family where that has enough values, else from them all."""
     scores: Floats = np.divide(losses[:, typical], spread[:, None], dtype=np.float32)
     scores[counts < 3] = np.nan
-    overall = _fit(scores, _USUAL_HEAVINESS)
-    heaviness = np.full(len(series), overall)
+    everything = np.sort(scores[~np.isnan(scores)])
+    near = _fit(everything, len(series), 0.99, _USUAL_HEAVINESS)
+    # Rare spikes show only further out, where a single family's faults would be mistaken for them.
+    spikes = max(0, _fit(everything, len(series), 0.999, near) - near) if len(series) >= 100 else 0
+    heaviness = np.full(len(series), near)
     for members in grouped(each.family for each in series).values():
         if len(members) >= 8:
-            heaviness[members] = _fit(scores[members], overall)
-    return heaviness
+            own = scores[members]
+            heaviness[members] = _fit(np.sort(own[~np.isnan(own)]), len(members), 0.99, near)
+    return np.asarray(np.minimum(heaviness + spikes, _HEAVINESS[-1]))
 
 
-def _fit(scores: Floats, prior: float) -> float:
-    known = np.sort(scores[~np.isnan(scores)])
-    fits = [
-        float(np.interp(known[int(level * len(known))] / 0.6745, multiples, _HEAVINESS))
-        for level, multiples in _FAR.items()
-        if len(known) * (1 - level) >= 10
-    ]
+def _fit(ordered: Floats, series: int, level: float, prior: float) -> float:
+    """From one far quantile of the scores, as far as there are enough beyond it."""
+    if (beyond := len(ordered) * (1 - level)) < 10:
+        return prior
+    fitted = float(np.interp(ordered[int(level * len(ordered))] / 0.6745, _FAR[level], _HEAVINESS))
     # A few series cannot tell a heavy tail from a few faults.
-    trust = len(known) / (len(known) + 2000) * len(scores) / (len(scores) + 4) if fits else 0
-    return trust * max(fits, default=0) + (1 - trust) * prior
+    trust = beyond / (beyond + 20) * series / (series + 4)
+    return trust * fitted + (1 - trust) * prior

@@ -18,6 +18,11 @@ class Part:
     next_step: str
     usual_spread: float = 0.02  # between healthy peers
 
+    @property
+    def weight(self) -> float:
+        """A test of one piece of hardware is believed sooner than one that all kinds of things can disturb."""
+        return 1.0 if self in (COMPUTE, MEMORY, PCIE, LINKS, COLLECTIVE, NETWORK) else 0.25
+
 
 COMPUTE = Part(
     "slow_compute",
@@ -106,7 +111,8 @@ JITTER = Part(
 )
 
 _BY_NAME = [
-    (r"^[nr]ccl-bw|sharding-matmul|overlap/|dist-inference", COLLECTIVE),
+    (r"^[nr]ccl-bw", COLLECTIVE),
+    (r"sharding-matmul|overlap/", MODEL),
     (r"^kernel-launch", LAUNCH),
     (r"^(ib-|tcp-|gpcnet-)", NETWORK),
     (r"^disk-", DISK),

@@ -12,9 +12,11 @@ import numpy as np
 from benchhound.judge import telemetry
 from benchhound.judge.fleet import evidence, noise, parts, wording
 from benchhound.judge.fleet.noise import Series, grouped
+from benchhound.judge.metric_names import is_bookkeeping
 from benchhound.judge.verdict import Finding, RunVerdict, Verdict
 from benchhound.record import Outcome, Plan, Record
 
+_CLEARLY_SLOW = 0.87  # a passing disturbance can cost a process this much
 _LEAST_SAMPLES = 20  # for a slow tail
 _AGAIN = "One measurement is not enough to blame it. Measure again: `benchhound check`, or `run` with --repeat 2."
 
@@ -40,7 +42,8 @@ class Slow:
     @property
     def settled(self) -> bool:
         """Clear at once, or seen again in a fresh process."""
-        return (self.margin >= 0 and self.peers > 2) or self.reading.processes > 1
+        speed = min(self.reading.value, self.expected) / max(self.reading.value, self.expected)
+        return (self.margin >= 0 and self.peers > 2 and speed < _CLEARLY_SLOW) or self.reading.processes > 1
 
 
 def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
@@ -101,7 +104,8 @@ def compare(records: list[Record]) -> tuple[list[Slow], dict[tuple[str, str], fl
 
 def _hardware(record: Record) -> tuple[str, str, int, int]:
     # Memory in whole GiB: like cards differ by what the driver keeps back.
-    return record.device.kind, record.device.name, round(record.device.memory / 2**30), len(record.group)
+    device = record.group[0] if record.group else record.device
+    return device.kind, device.name, round(device.memory / 2**30), len(record.group)
 
 
 def _peer(record: Record) -> tuple[str, str]:
@@ -111,14 +115,18 @@ def _peer(record: Record) -> tuple[str, str]:
 def _readings(record: Record) -> Iterator[tuple[Series, Reading]]:
     work = (record.benchmark, record.version, json.dumps([record.params, record.facts.get("engine")], sort_keys=True))
     for name, measured in record.metrics.items():
+        if is_bookkeeping(f"{record.benchmark}/{name}"):
+            continue
         if not measured.better or isinstance(measured.value, str) or not measured.value > 0:
             continue
         part, higher = _part(record, name), measured.better == "higher"
-        series = Series((work, name), (work, part.cause), "device", higher, part.usual_spread)
+        series = Series((work, name), (work, part.cause), "device", higher, part.usual_spread, part.weight)
         yield series, Reading(record, name, False, measured.value, 1)
         if len(measured.samples) >= _LEAST_SAMPLES and min(measured.samples) > 0:
             low, middle, high = np.quantile(measured.samples, [0.05, 0.5, 0.95])
-            series = Series((work, name, "tail"), (work, "tail"), None, True, parts.JITTER.usual_spread)
+            series = Series(
+                (work, name, "tail"), (work, "tail"), None, True, parts.JITTER.usual_spread, parts.JITTER.weight
+            )
             yield series, Reading(record, name, True, float(low / middle if higher else middle / high), 1)
 
 

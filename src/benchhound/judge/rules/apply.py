@@ -124,8 +124,8 @@ def _apply(rule: Rule, table: Table, baseline: Mapping[str, float] | None, excus
         rows = slice(start, start + step)
         values = table.values[rows, columns]
         absent = np.isnan(values)
-        missing[rows] = absent if rule.function == "failure_check" else absent & ~excused[rows, columns]
         if rule.criteria:
+            missing[rows] = absent if rule.function == "failure_check" else absent & ~excused[rows, columns]
             answer = rule.criteria(variance(values, against) if rule.function == "variance" else values)
             violated[rows], undecided[rows] = (answer == 1) & ~absent, np.isnan(answer) & ~absent
     unmatched = [pattern for pattern, places in selected.items() if not places]
