@@ -44,11 +44,14 @@ print(json.dumps({"start": start, "steady": spent() - start}))
 
 
 def seconds(argv, folder):
-    start = time.perf_counter()
+    """Of the clock, and of CPU in all its processes."""
+    start, before = time.perf_counter(), os.times()
     status = subprocess.run(argv, cwd=folder, capture_output=True).returncode
     if status == 2:
         sys.exit(f"{shlex.join(argv)} refused its input")
-    return time.perf_counter() - start
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return time.perf_counter() - start, cpu
 
 
 def records(folder, *arguments):
@@ -58,9 +61,10 @@ def records(folder, *arguments):
 
 def health_level(folder):
     commands = ([*BENCHHOUND, "check", "--level", "health"], [sys.executable, "-c", "import torch"])
-    rounds = [[seconds(argv, folder) for argv in commands] for _ in range(5)]
-    health, torch = (statistics.median(column) for column in zip(*rounds, strict=True))
-    print(f"check --level health: {health:.2f} s, {health / torch:.2f} of one `import torch` (target: under 2 s)")
+    rounds = [[each for argv in commands for each in seconds(argv, folder)] for _ in range(5)]
+    health, cpu, torch, _ = (statistics.median(column) for column in zip(*rounds, strict=True))
+    print(f"check --level health: {health:.2f} s (target: under 2 s), {cpu:.2f} s of CPU")
+    print(f"the same, as a share of one `import torch`: {health / torch:.2f}")
 
 
 def monitor(folder, duration):

@@ -68,6 +68,8 @@ CAUSES = {
     "no_work": Cause("software", "Check its parameters: a result that measured nothing cannot pass."),
     "no_evidence": Cause("software", "Mend the benchmark: it must return, report its declared metrics and verify."),
     "blind_checker": Cause("unknown", "Do not trust this result. Run it again with another torch build."),
+    "unreachable": Cause("unknown", "Check the host's name and route, and that a firewall lets the port through."),
+    "wrong_world": Cause("setup", "Check the launcher, and unset any RANK or WORLD_SIZE left in the environment."),
     "below_floor": Cause(
         "hardware",
         "Check its cooling, power limit and clocks (nvidia-smi -q), then run it again. "
