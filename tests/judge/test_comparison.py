@@ -157,6 +157,16 @@ def test_gpus_are_matched_by_uuid_and_pooled_when_none_match(tmp_path):
     assert [(each.metric, each.processes) for each in elsewhere.changes] == [("net/latency", (5, 5))]
 
 
+def test_a_benchmark_that_ran_several_ways_is_compared_way_by_way(tmp_path):
+    def run(**factors):
+        fields = {name: {"params": {"time": 8, "precision": name}} for name in factors}
+        return [r for name, by in factors.items() for r in processes(latency=STEADY * by, fields=fields[name])]
+
+    (change,) = between_runs(tmp_path, run(fp16=1, fp32=4, fp64=8), run(fp16=1, fp32=4, fp64=16)).changes
+
+    assert (change.metric, change.subject.benchmark, change.delta) == ("net [precision=fp64]/latency", "net", 1.0)
+
+
 def test_a_built_in_number_with_no_direction_is_judged_only_on_request(tmp_path):
     a, b = (
         write_run(tmp_path / name, processes(latency=STEADY, heat=[Measurement(heat)] * 5), entry="benchhound.x:y")

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 
 from benchhound.judge.changes.sides import Side, Subject
 from benchhound.record import (
@@ -29,7 +30,7 @@ def processes(benchmark="net", device=CPU, outcome=Outcome.OK, fields=(), **metr
     count = max(map(len, metrics.values()), default=1)
     return [
         Record(
-            f"n/{benchmark}-{device.id}-{repeat}",
+            "",
             benchmark,
             "n",
             device,
@@ -51,9 +52,10 @@ def _measurement(name, value):
 
 
 def write_run(path, records, created=0.0, python="python3", packages=(), entry="plugin:run"):
-    first = {record.benchmark: record for record in records}
-    workloads = [Workload(name, entry, each.version, each.params) for name, each in first.items()]
-    cases = [Case(each.case, "n", list(first).index(each.benchmark), each.device, each.repeat) for each in records]
+    own = [Workload(each.benchmark, entry, each.version, each.params) for each in records]
+    workloads = [each for at, each in enumerate(own) if each not in own[:at]]
+    records = [replace(each, case=f"n/{at}") for at, each in enumerate(records)]
+    cases = [Case(r.case, "n", workloads.index(w), r.device, r.repeat) for r, w in zip(records, own, strict=True)]
     plan = Plan(workloads, cases, {"n": Inventory(packages=dict(packages))})
     path.mkdir(parents=True)
     (path / MANIFEST).write_text(to_json(Manifest("run", python, plan, created=created)))

@@ -108,7 +108,7 @@ def _value(value: Any) -> float | str:
     try:
         return _text(value) if isinstance(value, bool) else float(value)  # "12.5" in quotes is still a number
     except (TypeError, ValueError):
-        return _text(value)
+        return _text(value).strip()
 
 
 def _text(value: Any) -> str:

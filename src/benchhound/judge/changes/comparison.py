@@ -84,7 +84,7 @@ def compare_sides(good: Side, bad: Side, criteria: Criteria, looks: int = 0) -> 
         for name, definition in good.definitions.items()
         if name in bad.definitions
     }
-    subjects = [subject for subject in criteria.select([good, bad]) if not unlike.get(subject.benchmark)]
+    subjects = [subject for subject in criteria.select([good, bad]) if not unlike.get(subject.work)]
     found: dict[Subject, Compared | None] = {}
     repeated = {}
     for subject in subjects:

@@ -109,7 +109,7 @@ def follow(runs: Sequence[Side], criteria: Criteria) -> History:
         found = {at: typical(list(own.values())) for at, run in enumerate(runs) if (own := run.values.get(subject))}
         alike: dict[int, dict[int, Value]] = defaultdict(dict)
         for at, value in found.items():
-            alike[work.get((subject.benchmark, at), 0)][at] = value
+            alike[work.get((subject.work, at), 0)][at] = value
         for own_runs in alike.values():
             changes += _status_changes(subject, own_runs)
             numbers = {at: value for at, value in own_runs.items() if not isinstance(value, Status)}

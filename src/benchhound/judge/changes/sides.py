@@ -6,7 +6,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchhound.judge import metric_names
@@ -19,14 +19,15 @@ from benchhound.store.torchbench_metrics import MetricsFile, parse_key
 
 # Facts that say what work was done, where a parameter may have left it open.
 _EFFECTIVE = ("engine", "batch_size", "precision", "input_shapes")
+_VARIANT = " ["
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What is compared. With a benchmark and no name, it is the outcome of the whole case."""
+    """What is compared. With work and no name, it is the outcome of the whole case."""
 
     metric: str
-    benchmark: str | None = None  # None in a TorchBench file
+    work: str | None = None  # a benchmark's name, made unique within its run; None in a TorchBench file
     name: str | None = None
     node: str | None = None  # this and the device are set only where there are several to tell apart
     device: str | None = None
@@ -35,14 +36,18 @@ class Subject:
     on_request: bool = field(default=False, compare=False)  # judged only when --metric names it
 
     @property
+    def benchmark(self) -> str | None:
+        return self.work and self.work.partition(_VARIANT)[0]
+
+    @property
     def is_outcome(self) -> bool:
-        return self.benchmark is not None and self.name is None
+        return self.work is not None and self.name is None
 
     @property
     def outcome(self) -> Subject:
         """That of the case which reports this metric."""
-        place = self.metric.removeprefix(f"{self.benchmark}/{self.name}")
-        return Subject(f"{self.benchmark}{place}", self.benchmark, None, self.node, self.device)
+        place = self.metric.removeprefix(f"{self.work}/{self.name}")
+        return Subject(f"{self.work}{place}", self.work, None, self.node, self.device)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Definition:
 
     asked: dict[str, Any]
     effective: dict[str, Any] = field(default_factory=dict)
+    workload: Workload | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Side:
     name: str
     values: dict[Subject, dict[int, Value]]  # by process, numbered in the order they ran
     environment: dict[str, str] = field(default_factory=dict)
-    definitions: dict[str | None, Definition] = field(default_factory=dict)  # by benchmark
+    definitions: dict[str | None, Definition] = field(default_factory=dict)  # by work
     workloads: list[Workload] = field(default_factory=list)  # none for a TorchBench file
     commit: str | None = None  # torch's, as is the version
     version: str | None = None
@@ -86,19 +92,42 @@ def of_file(name: str, file: MetricsFile) -> Side:
 
 def of_runs(runs: Sequence[tuple[str, RunDirectory]]) -> list[Side]:
     """From each run's name and directory. They are read together so that their devices match up."""
-    records = [[each for node in judge(run.plan, run.records).nodes for each in node.records] for _, run in runs]
+    records = [_records(run) for _, run in runs]
     labels = _labels(records)
     sides = []
     for (name, run), own in zip(runs, records, strict=True):
         plan, python = run.plan, run.manifest.python
         environment = _environment(plan, own)
-        definitions: dict[str | None, Definition] = {each.benchmark: _definition(each, own) for each in plan.workloads}
+        definitions: dict[str | None, Definition] = {
+            work: _definition(workload, [each for each in own if each.benchmark == work])
+            for work, workload in zip(_works(plan), plan.workloads, strict=True)
+        }
         commit, version = environment.get("torch_git_version"), environment.get("torch")
         values = _values(plan, own, labels)
         sides.append(
             Side(name, values, environment, definitions, plan.workloads, commit, version, python, _sources(run))
         )
     return sides
+
+
+def _works(plan: Plan) -> list[str]:
+    """`check` runs a benchmark several ways, so each is named by what sets it apart: `gpu-burn [precision=fp16]`."""
+    works = []
+    for workload in plan.workloads:
+        twins = [each for each in plan.workloads if each.benchmark == workload.benchmark]
+        alike = [each.params for each in twins if each.device == workload.device]
+        marks = ["cpu"] if workload.device == "cpu" and len(alike) < len(twins) else []
+        marks += [f"{k}={v}" for k, v in workload.params.items() if any(other.get(k) != v for other in alike)]
+        works.append(f"{workload.benchmark}{_VARIANT}{' '.join(marks)}]" if marks else workload.benchmark)
+    return works
+
+
+def _records(run: RunDirectory) -> list[Record]:
+    """One for each case that applies, with its work's name in place of its benchmark's."""
+    works = _works(run.plan)
+    by_case = {case.id: works[case.workload] for case in run.plan.cases}
+    judged = judge(run.plan, run.records).nodes
+    return [replace(each, benchmark=by_case[each.case]) for node in judged for each in node.records]
 
 
 def _sources(run: RunDirectory) -> dict[str, str]:
@@ -129,7 +158,7 @@ def _labels(runs: list[list[Record]]) -> dict[tuple[str, str, str], str]:
 def _values(
     plan: Plan, records: list[Record], labels: Mapping[tuple[str, str, str], str]
 ) -> dict[Subject, dict[int, Value]]:
-    entries = {workload.benchmark: workload.entry for workload in plan.workloads}
+    entries = {work: workload.entry for work, workload in zip(_works(plan), plan.workloads, strict=True)}
     found: dict[Subject, dict[int, list[Value]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
         benchmark, entry = record.benchmark, entries.get(record.benchmark, "")
@@ -162,12 +191,12 @@ def _pool(values: list[Value]) -> Value:
 
 
 def _definition(workload: Workload, records: list[Record]) -> Definition:
-    passed = [each for each in records if each.benchmark == workload.benchmark and each.outcome is Outcome.OK]
+    passed = [each for each in records if each.outcome is Outcome.OK]
     effective = {name: each.facts[name] for each in passed for name in _EFFECTIVE if name in each.facts}
     effective |= {f"unit of {name}": measured.unit for each in passed for name, measured in each.metrics.items()}
     if passed:
         effective["device"] = _joined("gpu" if each.device.is_gpu else "cpu" for each in passed)
-    return Definition({"engine": "native", "version": workload.version, **workload.params}, effective)
+    return Definition({"engine": "native", "version": workload.version, **workload.params}, effective, workload)
 
 
 def _environment(plan: Plan, records: list[Record]) -> dict[str, str]:

@@ -67,5 +67,5 @@ def of_torchbench(text: str, metric: str | None, device: str | None) -> Status:
         return Status(Standing.ABSENT, text)
     if metric is None:
         return of_text(text)
-    passed = text == "False" if metric == "memleak" else text.startswith("pass")
+    passed = text == "False" if metric == "memleak" else text.lower().startswith("pass")
     return Status(Standing.PASSED if passed else Standing.FAILED, text)

@@ -35,7 +35,8 @@ def advise(subject: Subject, good: Side, bad: Side) -> Advice:
     else:
         return Advice("", "The runs record no change of torch or of interpreter, so there is nothing to bisect.")
     name = subject.name
-    if workload := next((each for each in bad.workloads + good.workloads if each.benchmark == subject.benchmark), None):
+    definition = (good.definitions | bad.definitions).get(subject.work)
+    if definition and (workload := definition.workload):
         work = _spell(workload, bad, subject.device)
     elif key := parse_key(subject.metric):
         same = key.translate()

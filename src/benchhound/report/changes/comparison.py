@@ -80,19 +80,19 @@ def _method(comparison: Comparison) -> str:
     counts = sorted({count for each in comparison.metrics for count in each.processes if count}) or [0]
     processes = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
     how = ", interleaved" if comparison.method == "interleaved" else ""
-    return (
-        f"{processes} {'process' if counts == [1] else 'processes'} a side{how}. "
-        f"All intervals hold together with 95% confidence. Changes under {threshold} are ignored."
-    )
+    said = f"{processes} {'process' if counts == [1] else 'processes'} a side{how}."
+    if any(each.interval for each in comparison.metrics):
+        said += f" All intervals hold together with at least 95% confidence. Changes under {threshold} are ignored."
+    return said
 
 
 def _shown(comparison: Comparison, kind: Kind) -> list[Compared]:
     """That a case passed on both sides goes without saying, where it has numbers."""
-    with_numbers = {each.subject.benchmark for each in comparison.metrics if not each.subject.is_outcome}
+    with_numbers = {each.subject.work for each in comparison.metrics if not each.subject.is_outcome}
     return [
         each
         for each in comparison.of_kind(kind)
-        if not (kind == "unchanged" and each.subject.is_outcome and each.subject.benchmark in with_numbers)
+        if not (kind == "unchanged" and each.subject.is_outcome and each.subject.work in with_numbers)
     ]
 
 
