@@ -14,6 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 import venv
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,7 +22,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 FOR_TESTS = ("pytest", "hypothesis")
 FOR_THE_COMMAND_LINE = ("jinja2", "matplotlib", "msgspec", "numpy", "pynvml", "rich", "scipy", "typer", "yaml")
-SECONDS = {"tests": 200, "ratios": 230, "list": 40}  # under 8 minutes in all
+END = time.monotonic() + 470  # under 8 minutes in all
+LONGEST_STEP = 280  # so that one that hangs leaves time for the next
 
 
 def lacking(modules):
@@ -39,10 +41,11 @@ def python_with_checkout(folder):
 
 def step(name, *argv):
     print(f"\n== {name}", flush=True)
+    seconds = max(0, min(LONGEST_STEP, END - time.monotonic()))
     try:
-        return subprocess.run(argv, cwd=ROOT, timeout=SECONDS[name]).returncode
+        return subprocess.run(argv, cwd=ROOT, timeout=seconds).returncode
     except subprocess.TimeoutExpired:
-        print(f"Stopped after {SECONDS[name]} s.")
+        print(f"Stopped after {seconds:.0f} s.")
         return 3
 
 
