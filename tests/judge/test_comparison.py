@@ -135,6 +135,15 @@ def test_one_bad_process_among_good_ones_does_not_pass(tmp_path, outcome, verdic
     assert between_runs(tmp_path, good, [*good[:4], replace(good[4], outcome=outcome)]).verdict == verdict
 
 
+@pytest.mark.parametrize("outcome", [Outcome.LOST, Outcome.UNSUPPORTED])
+def test_a_good_side_that_was_not_measured_does_not_pass(tmp_path, outcome):
+    other = processes("other", latency=STEADY)
+
+    result = between_runs(tmp_path, processes(outcome=outcome) + other, processes(latency=STEADY) + other)
+
+    assert (result.changes, result.verdict) == ([], "inconclusive")
+
+
 @pytest.mark.parametrize("outcome", [Outcome.ERROR, Outcome.UNSUPPORTED])
 def test_the_same_trouble_on_both_sides_is_neither_a_change_nor_a_pass(tmp_path, outcome):
     good, bad = (processes(outcome=outcome, fields={"message": f"Died at 0x{at} in /tmp/{at}"}) for at in ("1f", "2e"))

@@ -118,7 +118,7 @@ def transition(before: Standing, after: Standing) -> Kind:
     if after in unmeasured:
         return "missing" if before not in unmeasured else "skipped" if after is Standing.SKIPPED else "undecided"
     if before in unmeasured and after is not Standing.FAILED:
-        return "new"
+        return "new" if before is Standing.SKIPPED else "undecided"
     return "improvement" if before is Standing.FAILED and after is not Standing.FAILED else "regression"
 
 
@@ -157,6 +157,8 @@ def _statuses(subject: Subject, ours: list[Value], theirs: list[Value]) -> Compa
         passes = [sum(statuses.standing(each) is not Standing.FAILED for each in side) for side in (ours, theirs)]
         collapsed = passes[0] > len(ours) / 2 and not passes[1] and len(theirs) > 4
         kind = "regression" if collapsed or not gists[0] & gists[1] else "failing"
+    elif now is Standing.ABSENT and any(statuses.standing(each) is Standing.PASSED for each in theirs):
+        kind = "undecided"
     elif was is now is Standing.PASSED:
         kind = "unchanged"
     elif was is now is Standing.NEUTRAL:  # a label that varies by itself, such as a time of day, tells nothing

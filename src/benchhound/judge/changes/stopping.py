@@ -27,4 +27,4 @@ def open_benchmarks(now: Comparison, previous: Comparison | None) -> set[str | N
 def _is_open(compared: Compared, threshold: float) -> bool:
     if compared.kind == "unchanged":  # though it would pass, a smaller regression may be hiding
         return compared.at_worst is not None and compared.at_worst >= 2 * threshold
-    return compared.kind == "undecided" and not isinstance(compared.bad, str)
+    return compared.kind == "undecided" and isinstance(compared.good, float) and isinstance(compared.bad, float)
