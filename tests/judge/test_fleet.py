@@ -84,6 +84,12 @@ def test_two_nodes_cannot_say_which_is_odd(nodes, verdict):
     assert blamed(diagnose(table(rows))) == {"n001": [(verdict, "slow_collective", None)]}
 
 
+def test_one_large_drop_among_a_few_quiet_nodes_is_no_pass():
+    rows = fleet(3)
+    scale(rows["n001"], "h2d", 0.75, ":4")
+    assert list(blamed(diagnose(table(rows)))) == ["n001"]
+
+
 @pytest.mark.parametrize("rows", [{"a": {"b/bw": 5}}, {"a": {"b/x": 5}, "b": {"b/x": 1}}, {"a": {}, "b": {}}])
 def test_nothing_to_compare_is_no_pass(rows):
     assert diagnose(table(rows)).verdict == "inconclusive"

@@ -22,7 +22,7 @@ _UNEVENNESS = 0.18  # a fault slows its metrics by amounts that differ by about 
 # The bars, for one test. Set by simulation, so that together they flag about 2 healthy peers in 1,000.
 _ODDS_ALONE, _ODDS_TOGETHER = 100, 3.5
 _AS_ONE = 8
-_FEW, _LEAST_LOSS_AMONG_FEW = 16, 0.07  # so few peers may lie close together by chance
+FEW, _LEAST_LOSS_AMONG_FEW = 16, 0.07  # so few peers may lie close together by chance
 _LEAST_WEIGHT = 12  # a file with few families does not get lower bars than this gives
 _MARGINAL = math.log(20)  # odds this much below the bar deserve a second measurement
 
@@ -93,7 +93,7 @@ def suspects(noise: Noise, series: Sequence[Series]) -> list[Suspect]:
 
 
 def _least_loss(noise: Noise) -> float:
-    return LEAST_LOSS if noise.losses.shape[1] >= _FEW else _LEAST_LOSS_AMONG_FEW
+    return LEAST_LOSS if noise.losses.shape[1] >= FEW else _LEAST_LOSS_AMONG_FEW
 
 
 def _weigh(noise: Noise, members: list[int]) -> tuple[_Test, Floats]:
@@ -125,7 +125,7 @@ def _weigh(noise: Noise, members: list[int]) -> tuple[_Test, Floats]:
 def _judge(noise: Noise, series: Sequence[Series], test: _Test, bar: float, scope: str) -> Iterator[Suspect]:
     redundancy = _redundancy(test)
     # Series that move as one are one series, which noise carries far more easily than it does two.
-    bar += math.log(_AS_ONE) * (len(test.scores) >= _FEW) * min(max((1.7 - len(test.series) / redundancy) / 0.7, 0), 1)
+    bar += math.log(_AS_ONE) * (len(test.scores) >= FEW) * min(max((1.7 - len(test.series) / redundancy) / 0.7, 0), 1)
     odds = test.odds / np.float32(redundancy)
     best = odds.max(axis=0)
     margins = best + np.log(np.exp(np.maximum(odds - best, -30)).mean(axis=0)) - bar

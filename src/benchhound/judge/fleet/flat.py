@@ -27,6 +27,7 @@ from benchhound.store.table import Table
 
 _BASELINE = "the baseline"
 _SHORT_OF_BASELINE = 0.1
+_QUIET, _WORRYING = 0.03, 0.18  # a median spread, and a loss
 _FAST_FEW_MARGIN = math.log(20)
 _AGAIN = "Read that benchmark's log on the node, and run it again."
 _FAILURES: dict[str, tuple[causes.Kind, str, str]] = {
@@ -149,7 +150,10 @@ def _compare(
     learnt = noise.learn(positive, series, None if np.isnan(baseline).all() else baseline)
     expected[np.array(speeds)[:, None], rows] = learnt.expected[:, None]
     from_baseline = np.isclose(learnt.expected, baseline, rtol=1e-5, atol=0)
+    quiet_few = len(rows) < evidence.FEW and np.median(learnt.scale) < _QUIET
     for suspect in evidence.suspects(learnt, series):
+        # A few nodes cannot prove that one large drop is not noise, but where all else agrees it is no pass.
+        worrying = quiet_few and not suspect.clear and learnt.losses[suspect.series[0], suspect.peer] > _WORRYING
         for place in suspect.series:
             against, verdict = f"the median of {counts[place]:,} nodes", Verdict.FAIL
             if from_baseline[place]:
@@ -158,7 +162,8 @@ def _compare(
                 against, verdict = "the only other node's", Verdict.INCONCLUSIVE
             device = measures[speeds[place]].device if suspect.device else None
             seen, usual = float(positive[place, suspect.peer]), float(learnt.expected[place])
-            yield _Slow(int(rows[suspect.peer]), speeds[place], device, seen, usual, against, suspect.margin, verdict)
+            margin, verdict = (0.0, Verdict.INCONCLUSIVE) if worrying else (suspect.margin, verdict)
+            yield _Slow(int(rows[suspect.peer]), speeds[place], device, seen, usual, against, margin, verdict)
     for place, peer, shared in _short_of_baseline(learnt, series, from_baseline):
         device = None if shared else measures[speeds[place]].device
         seen, usual = float(positive[place, peer]), float(learnt.expected[place])
@@ -236,6 +241,8 @@ def _fold_slow(slow: list[_Slow], measures: list[Measure]) -> Iterator[tuple[int
     """One finding for each node and device."""
     slow = sorted(slow, key=lambda each: (each.verdict is not Verdict.FAIL, -each.margin))
     whole = {(each.row, measures[each.measure].part, each.verdict) for each in slow if each.device is None}
+    # A certain finding about the node covers its devices; a doubtful one covers only doubts.
+    whole |= {(row, part, Verdict.INCONCLUSIVE) for row, part, _ in whole}
     blamed = [None if (each.row, measures[each.measure].part, each.verdict) in whole else each.device for each in slow]
     for (row, device), places in grouped((each.row, device) for each, device in zip(slow, blamed, strict=True)).items():
         own = [slow[place] for place in places]
@@ -250,7 +257,7 @@ def _fold_slow(slow: list[_Slow], measures: list[Measure]) -> Iterator[tuple[int
         )
         next_step = measure.part.next_step
         if first.verdict is Verdict.INCONCLUSIVE:
-            next_step = "Two nodes cannot show which is the odd one. Add a third, or give --baseline or --gpu."
+            next_step = "So few nodes cannot settle it. Measure it again, add nodes, or give --baseline or --gpu."
         benchmarks = tuple(dict.fromkeys(each.column.benchmark for each in involved))
         kind: causes.Kind = "unknown" if measure.part in (parts.OTHER, parts.MODEL, parts.LAUNCH) else "hardware"
         yield (

@@ -58,6 +58,7 @@ def learn(values: Floats, series: Sequence[Series], baseline: Floats | None = No
         losses -= centre[:, None]
         deviation = _deviation(losses, counts)
         spread, freedom = _spreads(deviation, counts, series)
+        freedom *= _assurance(losses, deviation, counts, spread)
         typical = _typical_peers(losses, spread)
         additive = (sign < 0) & _is_additive(losses, spread, sign < 0, typical)
         losses[additive] = -np.expm1(-losses[additive])
@@ -109,6 +110,16 @@ def _spreads(deviation: Floats, counts: NDArray[np.intp], series: Sequence[Serie
     pooled_freedom = np.bincount(pool, own)[pool]
     pooled = (np.bincount(pool, own * logs)[pool] + 2 * prior) / (pooled_freedom + 2)
     return np.exp((own * logs + 8 * pooled) / (own + 8)), np.minimum(pooled_freedom + 3, own + 12)
+
+
+def _assurance(losses: Floats, deviation: Floats, counts: NDArray[np.intp], spread: Floats) -> Floats:
+    """Where nearly all other metrics are tighter than a spread, it is unlikely to be too small."""
+    pairs = counts == 2
+    seen = np.concatenate([deviation[counts > 2], np.fmax.reduce(losses[pairs], axis=1)])
+    if len(seen) < 4:
+        return np.ones_like(spread)
+    noisy = max(float(np.sort(seen)[len(seen) * 2 // 3]), LEAST_SPREAD / 2)
+    return np.asarray(np.clip(1.2 * spread / noisy, 1, 2.2) ** 3)
 
 
 def _typical_peers(losses: Floats, spread: Floats) -> NDArray[np.intp]:

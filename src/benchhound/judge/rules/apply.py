@@ -19,7 +19,7 @@ from benchhound.store.table import Table
 Mask = NDArray[np.bool_]
 
 _MISSING = "FailedTest"  # SuperBench's category for it
-_CELLS_AT_ONCE = 1 << 16
+_CELLS_AT_ONCE = 1 << 14
 
 
 @dataclass(eq=False)
