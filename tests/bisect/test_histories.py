@@ -191,3 +191,54 @@ def test_a_person_is_asked_once_about_each_commit(hound, repo):
         (culprit,) = json.loads(process.stdout.read())["culprits"]
     assert (culprit["id"], culprit["confidence"]) == (commits[11], None)
     assert len(asked) == len(set(asked)) <= 5
+
+
+def test_what_the_branch_does_not_explain_stays_with_the_merge(hound, repo):
+    topic = merge(repo, [{}], [{}, {"a": "1"}])
+    repo.git("reset", "--hard", "HEAD~1")
+    (repo.path / "b").write_text("1")
+    repo.git("commit", "--all", "--amend", "--no-edit")
+    merged = repo.commits[-1] = repo.git("rev-parse", "HEAD")
+    command = ("--command", """printf '{"a": "is %s", "b": "is %s"}' $(cat a) $(cat b)""")
+    culprits = hound("bisect", *repo.ends, *command, "--json").json["culprits"]
+    assert [(each["id"], [c["metric"] for c in each["changes"]]) for each in culprits] == [
+        (topic[1], ["a"]),
+        (merged, ["b"]),
+    ]
+
+
+def test_a_budget_that_ends_inside_a_merge_is_inconclusive(hound, repo):
+    topic = merge(repo, [], [{}] * 9 + [{"a": "1"}] + [{}] * 6)
+    result = hound("bisect", *repo.ends, "--command", "grep -q 0 a", "--max-builds", 5, "--json")
+    assert (result.status, result.json["status"]) == (3, "inconclusive")
+    assert topic[9] in culprit_of(result)["candidates"]
+
+
+def test_an_end_that_did_not_build_is_tried_again_on_resuming(hound, repo):
+    commits = library(repo)
+    build = ("--build", f"test -e {hound.folder / 'compiler'} && cp src/library.py .")
+    search = ("bisect", *repo.ends, *CHECK, *build, "-o", "search", "--json")
+    assert hound(*search).json["status"] == "inconclusive"
+    hound.write("compiler", "")
+    assert culprit_of(hound(*search))["id"] == commits[5]
+
+
+def test_a_nested_package_that_runs_from_the_users_checkout_is_caught(hound, repo):
+    for answer in (42, 41):
+        repo.commit({"python/library/__init__.py": f"ANSWER = {answer}"})
+    result = hound("bisect", *repo.ends, *CHECK, "--json", env={"PYTHONPATH": repo.path / "python"})
+    assert "not from this commit" in result.json["good"]["problem"]
+
+
+def test_two_modules_of_one_name_in_a_checkout_are_both_its_own(hound, repo):
+    repo.commit({"utils.py": "top = 1", "benchmarks/utils.py": "assert True", "benchmarks/run.py": "import utils"})
+    culprit = repo.commit({"benchmarks/utils.py": "assert False"})
+    assert culprit_of(hound("bisect", *repo.ends, "--command", "python benchmarks/run.py", "--json"))["id"] == culprit
+
+
+def test_an_incremental_build_does_not_install_a_later_commits_file(hound, repo):
+    for number in range(8):
+        repo.commit({"library/__init__.py": "", **({"library/plugin.py": "new = 1"} if number >= 5 else {})})
+    build = ("--incremental", "--build", f"mkdir -p build/lib; cp -r library build/lib; cp -r build/lib/library {SITE}")
+    result = hound("bisect", *repo.ends, *build, "--command", f"test ! -e {SITE}/library/plugin.py", "--json")
+    assert culprit_of(result)["id"] == repo.commits[5]

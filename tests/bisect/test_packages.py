@@ -1,5 +1,8 @@
 """Releases of one package, and the packages that differ between two environments."""
 
+from pathlib import Path
+
+import pip
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -128,3 +131,31 @@ def test_every_step_of_the_move_order_meets_all_requirements(some):
         moved.update(group)
         assert all(needs[name] <= moved for name in moved)
     assert moved == set(needs)
+
+
+def test_a_release_beats_the_users_copy_of_that_version_and_the_working_directory(hound):
+    for version, answer in (("1", 42), ("2", 41)):
+        wheel(hound.folder / "wheels", "houndlib", version, {"houndlib.py": f"ANSWER = {answer}"})
+    install(environment(hound.folder / "mine"), "houndlib", "1", {"houndlib.py": "ANSWER = 41"})
+    site = next(hound.folder.glob("mine/lib/*/site-packages"))
+    (site / "pip").symlink_to(Path(pip.__file__).parent)
+    hound.write("houndlib.py", "ANSWER = 41")
+    search = ("bisect", "--package", "houndlib", "--find-links", "wheels", "--good", 1, "--bad", 2, "--python", "mine")
+    assert found(hound(*search, *CHECK, "--json")) == [("2", "1")]
+
+
+def test_data_outside_site_packages_is_in_every_mixture(pair):
+    good, bad, search = pair
+    for python in (good, bad):
+        install(python, "data", "1", {"../../../share/data.txt": "x"})
+    assert found(search('open(sys.prefix + "/share/data.txt") and p3.V == 2', "sys")) == [("p3==2", "p3==1")]
+
+
+def test_a_small_change_is_not_taken_for_a_large_one(hound, pair):
+    good, bad, _ = pair
+    timing = "import p1, p4, p8; print((1.1 if p1.V == 2 else 1) * (4 if p4.V == p8.V == 2 else 1))"
+    result = hound(
+        "bisect", "--good-python", good, "--bad-python", bad, "--command", f"python -Bc '{timing}'", "--json"
+    )
+    effects = {culprit["id"]: round(culprit["changes"][0]["delta"], 2) for culprit in result.json["culprits"]}
+    assert effects == {"p1==2": 0.1, "p4==2": 3, "p8==2": 3}

@@ -28,6 +28,7 @@ def test_one_failure_on_different_runs(one, other):
     ("one", "other"),
     [
         ("KeyError: 'a'", "IndexError: 'a'"),
+        ("Unsupported: graph break", "BackendCompilerFailed: graph break"),
         ("RuntimeError: shapes cannot be multiplied", "RuntimeError: expected a tensor"),
         ("packaging.version.InvalidVersion: x", "packaging.specifiers.InvalidSpecifier: x"),
         ("failed: CUBLAS_STATUS_NOT_INITIALIZED", "failed: CUBLAS_STATUS_EXECUTION_FAILED"),

@@ -76,3 +76,9 @@ def test_the_first_error_is_the_exception_and_not_a_warning_or_its_source_line()
     )
     kept.add(text.encode(), is_stdout=False)
     assert kept.first_error() == "KeyError: 1"
+
+
+def test_the_exception_that_ended_a_program_outranks_earlier_complaints():
+    kept = output.Output()
+    kept.add(b"Failed to load a plug-in\nTraceback (most recent call last):\n  File x\nUnsupported: no\nbye\n", False)
+    assert kept.first_error() == "Unsupported: no"

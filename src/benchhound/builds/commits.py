@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 
+from benchhound.builds import witness
 from benchhound.builds.builder import Builder, BuildError, Candidate, Step
 from benchhound.builds.git import GitError, Repository
 from benchhound.builds.overlay import Environment
@@ -33,11 +35,12 @@ class CommitBuilder(Builder):
                     # Build products pile up in one shared tree, and the candidate's own checkout stays clean.
                     tree = self.root / "incremental" / repository.name
                     repository.check_out(commit, tree)
+                    _clear_staged_sources(tree)
                 if command:
                     steps.append(Step(command, self._launch(candidate, tree, self._recipe.build_env)))
         except GitError as error:
             raise BuildError(str(error)) from error
-        self._witness(candidate).install(site)
+        witness.install(site)
         return steps
 
     def launch(self, candidate: Candidate) -> Launch:
@@ -57,6 +60,12 @@ class CommitBuilder(Builder):
 
     def _witness(self, candidate: Candidate) -> Witness:
         if candidate.key not in self._witnesses:
-            checkouts = {self._checkout(candidate, repository): repository for repository in self._repositories}
-            self._witnesses[candidate.key] = Witness(self.place(candidate), checkouts)
+            found = (witness.modules_of(self._checkout(candidate, each), each) for each in self._repositories)
+            self._witnesses[candidate.key] = Witness(self.place(candidate), chain.from_iterable(found))
         return self._witnesses[candidate.key]
+
+
+def _clear_staged_sources(tree: Path) -> None:
+    """setuptools installs all that it ever copied to build/lib. Compiled files stay, since they are the dear ones."""
+    for path in tree.glob("build/lib*/**/*.py"):
+        path.unlink()

@@ -70,12 +70,13 @@ class Repository:
         """The history of HEAD, oldest first."""
         return self._log("--first-parent", "--reverse", "HEAD") if self.find("HEAD") else []
 
-    def has_version_of(self, files: list[Path]) -> list[bool]:
-        """Whether each file's content is somewhere in the history."""
+    def only_in_other_commits(self, files: list[Path], checkout: Path) -> list[Path]:
+        """The files whose content is in the history, but nowhere in the commit that `checkout` is at."""
         hashes = _git(self.path, "hash-object", "--no-filters", "--stdin-paths", stdin="\n".join(map(str, files)))
+        own = {line.split()[2] for line in _git(checkout, "ls-tree", "-r", "--full-tree", "HEAD").split("\n") if line}
+        answers = [line.split() for line in _git(self.path, "cat-file", "--batch-check", stdin=hashes).splitlines()]
         return [
-            not line.endswith("missing")
-            for line in _git(self.path, "cat-file", "--batch-check", stdin=hashes).splitlines()
+            path for path, (sha, kind, *_) in zip(files, answers, strict=False) if kind == "blob" and sha not in own
         ]
 
     def lacks_files(self, good: str, bad: str) -> bool:

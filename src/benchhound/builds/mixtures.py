@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,7 +18,7 @@ from benchhound.builds.installed import Package
 from benchhound.builds.overlay import Environment
 from benchhound.record import Launch
 
-_BAD_ENVIRONMENT = "the bad environment"
+_ENDS = [("the good environment",), ("the bad environment",)]
 # The files are the user's own, so no bytecode may be written beside them.
 _READ_ONLY = {"PYTHONDONTWRITEBYTECODE": "1"}
 
@@ -38,12 +39,16 @@ class MixtureBuilder(Builder):
         parts = ("mixture", *(self.label(name) for name in sorted(moved)))
         return Candidate(", ".join(map(self.label, blamed)) or "good", parts, changes or self._pythons[0])
 
+    def good_environment(self) -> Candidate:
+        """The first candidate. The mixture that moves nothing must behave as it does."""
+        return Candidate("good", _ENDS[0], self._pythons[0])
+
     def bad_environment(self) -> Candidate:
         """The last candidate. If only it shows the change, no package is to blame."""
         subject = (
             f"the interpreter ({self._good.release} -> {self._bad.release}), or something else outside the packages"
         )
-        return Candidate(f"python=={self._bad.release}", (_BAD_ENVIRONMENT,), subject)
+        return Candidate(f"python=={self._bad.release}", _ENDS[1], subject)
 
     def label(self, name: str) -> str:
         return self.after[name].label if name in self.after else name
@@ -66,7 +71,7 @@ class MixtureBuilder(Builder):
 
     def prepare(self, candidate: Candidate) -> list[Step]:
         self.place(candidate).mkdir(parents=True)
-        if candidate.parts == (_BAD_ENVIRONMENT,):
+        if candidate.parts in _ENDS:
             return []
         moved = {name for name in self.differing if self.label(name) in candidate.parts[1:]}
         taken = [package for name, package in self.after.items() if name in moved]
@@ -79,15 +84,20 @@ class MixtureBuilder(Builder):
             if not (overlay / "bin" / program.name).exists():
                 (overlay / "bin" / program.name).symlink_to(program)
         _link(site, [(each.name, Path(name).parts, path) for each in packages for name, path in each.files.items()])
+        for name, path in (item for each in packages for item in each.files.items() if item[0].startswith("..")):
+            data = Path(os.path.normpath(site / name))  # such as share/..., which is found through sys.prefix
+            if data.is_relative_to(overlay) and not os.path.lexists(data):
+                data.parent.mkdir(parents=True, exist_ok=True)
+                data.symlink_to(path.resolve())
         return []
 
     def launch(self, candidate: Candidate) -> Launch:
         launch = self.in_overlay(candidate, self._cwd, _READ_ONLY, PATH=[str(Path(self._pythons[0]).parent)])
-        if candidate.parts != (_BAD_ENVIRONMENT,):
+        if candidate.parts not in _ENDS:
             return launch
-        programs = Path(self._pythons[1]).parent
-        env = launch.env | {"VIRTUAL_ENV": str(programs.parent)}
-        return replace(launch, python=self._pythons[1], env=env, prepend={"PATH": [str(programs)]})
+        python = Path(self._pythons[_ENDS.index(candidate.parts)])
+        env = launch.env | {"VIRTUAL_ENV": str(python.parents[1])}
+        return replace(launch, python=str(python), env=env, prepend={"PATH": [str(python.parent)]})
 
     def _differs(self, name: str) -> bool:
         old, new = self.before.get(name), self.after.get(name)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from benchhound.builds import installed
+from benchhound.builds import installed, witness
 from benchhound.builds.builder import Builder, BuildError, Candidate, Step
 from benchhound.builds.overlay import Environment
 from benchhound.errors import InputError, did_you_mean
@@ -69,6 +69,7 @@ class ReleaseBuilder(Builder):
         self._index = index
         self._environment = environment
         self._cwd = cwd
+        self._packages: dict[str, installed.Package] = {}
 
     def versions(self, good: Version, bad: Version) -> list[str]:
         """The releases from `good` to `bad`, which may be the older of the two."""
@@ -90,21 +91,24 @@ class ReleaseBuilder(Builder):
         return Candidate(version, (f"{self._package}-{version}",), f"{self._package} {version}")
 
     def prepare(self, candidate: Candidate) -> list[Step]:
-        self._environment.overlay(self.place(candidate) / "env")
+        witness.install(self._environment.overlay(self.place(candidate) / "env"))
         # `===` and not `==`, by which 2.1.0 would also match 2.1.0+cpu.
         operator = "==" if Version(candidate.id).local else "==="
         install = f"python -m pip install {shlex.quote(self._package + operator + candidate.id)}"
+        if installed.find(self._package, [*map(Path, self._environment.sites)]):
+            # The user's own copy may bear this version without being this release.
+            install = f"{install} --ignore-installed --no-deps && {install}"
         return [Step(install, self.in_overlay(candidate, self.place(candidate), self._index.env))]
 
     def launch(self, candidate: Candidate) -> Launch:
-        return self.in_overlay(candidate, self._cwd)
+        # So that the release wins over a checkout of the same project in the working directory.
+        names = {name.partition("/")[0] for name in self._installed(candidate).files}
+        modules = [witness.Module(Path(name)) for name in names if Path(name).suffix in ("", ".py")]
+        return self.in_overlay(candidate, self._cwd, witness.Witness(self.place(candidate), modules).env)
 
     def inspect(self, candidate: Candidate) -> dict[str, str]:
         """The `revision` that the release says it was built from, if it says."""
-        sites = [*self.place(candidate).glob("env/lib/*/site-packages"), *map(Path, self._environment.sites)]
-        package = installed.find(self._package, sites)
-        if package is None or Version(package.version) != Version(candidate.id):
-            raise BuildError(f"pip did not install {candidate.subject}.")
+        package = self._installed(candidate)
         texts = [
             path.read_text(errors="replace")
             for name, path in package.files.items()
@@ -112,6 +116,14 @@ class ReleaseBuilder(Builder):
         ]
         found = _REVISION.search("\n".join(texts)) or re.search(r"\+(?:.*\.)?g(?:it)?([0-9a-f]{7,40})", candidate.id)
         return {"revision": found[1]} if found else {}
+
+    def _installed(self, candidate: Candidate) -> installed.Package:
+        if candidate.key not in self._packages:
+            package = installed.find(self._package, [*self.place(candidate).glob("env/lib/*/site-packages")])
+            if package is None or Version(package.version) != Version(candidate.id):
+                raise BuildError(f"pip did not install {candidate.subject}.")
+            self._packages[candidate.key] = package
+        return self._packages[candidate.key]
 
     def _available(self) -> set[Version]:
         self.root.mkdir(parents=True, exist_ok=True)

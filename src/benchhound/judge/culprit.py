@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from benchhound.judge.search import Change, Level
 from benchhound.judge.search.answer import Status
 from benchhound.record import Record
+
+_MOST_OF_IT = 0.75
 
 
 @dataclass(frozen=True)
@@ -60,12 +64,26 @@ class Bisection:
     traces: list[Trace]
 
 
-def alike(one: tuple[Change, ...], other: tuple[Change, ...]) -> bool:
+def alike(one: Sequence[Change], other: Sequence[Change]) -> bool:
     """Whether a narrower search found the same trouble as a wider one, and not merely some difference."""
+    return not set(map(_essence, one)).isdisjoint(map(_essence, other))
 
-    def essence(change: Change) -> tuple[str, str | bool]:
-        if isinstance(change.after, str) or isinstance(change.before, str):
-            return change.metric, str(change.after)
-        return change.metric, change.after > change.before
 
-    return not set(map(essence, one)).isdisjoint(map(essence, other))
+def unexplained(whole: Sequence[Change], parts: Iterable[Culprit]) -> tuple[Change, ...]:
+    """The changes of `whole` that `parts` do not account for: in kind, and for a number, in size."""
+    found = [change for part in parts for change in part.changes]
+
+    def is_explained(change: Change) -> bool:
+        same = [each for each in found if _essence(each) == _essence(change)]
+        if not same or change.shares or change.effect is None:
+            return bool(same)
+        most = math.prod(1 + max(map(abs, (each.effect or 0, *(each.interval or ())))) for each in same) - 1
+        return most >= _MOST_OF_IT * min(map(abs, (change.effect, *(change.interval or ()))))
+
+    return tuple(change for change in whole if not is_explained(change))
+
+
+def _essence(change: Change) -> tuple[str, str | bool]:
+    if isinstance(change.after, str) or isinstance(change.before, str):
+        return change.metric, str(change.after)
+    return change.metric, change.after > change.before

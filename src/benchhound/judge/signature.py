@@ -10,8 +10,8 @@ from benchhound.judge.search import Ran
 from benchhound.record import Case, Outcome, Record, Workload
 
 _ENDING = re.compile(r"\bstatus \d+|\bSIG[A-Z]+|\b[A-Z]+_STATUS_\w+")
-# As Python prints one: the type, which may have any name if it has a module, and then perhaps a text.
-_EXCEPTION = re.compile(r"\b(\w*(?:Error|Exception)\b|(?:[a-z_]\w*\.)+[A-Z]\w*(?=:|$))(?:: (.*))?")
+# As Python prints one: the type, then perhaps a text.
+_EXCEPTION = re.compile(r"\b(\w*(?:Error|Exception)\b|(?:^|(?<=: ))(?:\w+\.)*[A-Z][a-z]\w*(?=:|$))(?:: (.*))?")
 _CHANGEABLE = re.compile(r"[0-9/]")  # numbers, addresses, times and paths differ between runs of one failure
 _WORDS_KEPT = 6
 _WALL_TIME = "wall_time"

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import codecs
 import re
+from itertools import takewhile
 
 HEAD_BYTES = 8 << 20
 TAIL_BYTES = 1 << 20
 
+_TRACEBACK = "Traceback (most recent call last):"
 _ERROR_LINE = re.compile(r"error|exception|fatal|fail|denied|not found|no such file|abort|assert", re.I)
 _NOT_THE_CAUSE = re.compile(r"\s|Traceback |.*\bwarn|.*\w+Warning\b", re.I)
 
@@ -47,6 +49,10 @@ class Output:
     def first_error(self) -> str:
         """The line that best says what went wrong, with its repeats folded."""
         start, end = _lines(self._stderr_start), _lines(self._stderr_end)
+        if _TRACEBACK in end:  # the last one is what ended the program; earlier errors may have been handled
+            after = takewhile(_TRACEBACK.__ne__, reversed(end))
+            if raised := [line for line in after if not line[0].isspace()]:
+                return raised[-1]
         for lines in (start, end, _lines(self._stdout_end)):
             for line in lines:
                 if _ERROR_LINE.search(line) and not _NOT_THE_CAUSE.match(line):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from benchhound.builds.builder import Candidate
 from benchhound.builds.commits import CommitBuilder
 from benchhound.builds.history import History
-from benchhound.judge.culprit import Culprit, alike
+from benchhound.judge.culprit import Culprit, alike, unexplained
 from benchhound.report import words
 from benchhound.workflows.bisect.prober import Located, Prober, Searched, noted, within
 
@@ -31,22 +31,23 @@ class CommitSearch:
         culprit = replace(located.culprit, parent=before.parts[position], bracket=(before.parts[0], next_own))
         if not culprit.id:
             return [culprit]
-        doubts = []
-        branches = list(self.history.branches(before, after))
-        for branch in branches:
+        found: list[Culprit] = []
+        note = ""
+        for branch in self.history.branches(before, after):
             title = f"the {words.plural(len(branch) - 1, 'commit')} merged by {after.id[:10]}"
             searched = self._prober.search(title, self._builder, branch)
             # Where the branch forked there may be other trouble, long since mended.
             same = [each for each in searched.found if alike(each.culprit.changes, culprit.changes)]
-            if same and searched.status != "inconclusive":
-                note = f"Merged by {after.id[:10]}: {after.subject}"
-                found = [within(culprit, inner, note) for each in same for inner in self._descend(branch, each)]
-                return [replace(each, bracket=culprit.bracket) for each in found] if position else found
-            doubts += [searched.reason] if searched.status == "inconclusive" else []
-        if doubts:
-            return [noted(culprit, f"This is a merge, and its branch could not be searched: {doubts[0]}.")]
-        return [
-            noted(culprit, "Neither branch shows the change alone: it comes from merging them.")
-            if branches
-            else culprit
-        ]
+            if searched.status == "inconclusive" and not (same and self._prober.spent):
+                note = (
+                    f"This is a merge, and its branch could not be searched: {self._prober.spent or searched.reason}."
+                )
+                continue
+            note = note or "No branch shows this alone: it comes from merging them."
+            merged = f"Merged by {after.id[:10]}: {after.subject}"
+            found += [within(culprit, inner, merged) for each in same for inner in self._descend(branch, each)]
+        if position:
+            found = [replace(each, bracket=culprit.bracket) for each in found]
+        if rest := unexplained(culprit.changes, found):
+            found.append(noted(replace(culprit, changes=rest), note) if note else culprit)
+        return found

@@ -12,9 +12,9 @@ from dataclasses import replace
 from benchhound.builds.builder import Candidate
 from benchhound.builds.mixtures import MixtureBuilder
 from benchhound.judge import move_order
-from benchhound.judge.culprit import Culprit, Side, alike
+from benchhound.judge.culprit import Culprit, Side, unexplained
 from benchhound.report import words
-from benchhound.workflows.bisect.prober import Located, Prober, Searched, noted
+from benchhound.workflows.bisect.prober import Prober, Searched, noted
 
 Group = tuple[str, ...]
 
@@ -26,17 +26,22 @@ class EnvironmentSearch:
 
     def run(self) -> tuple[Searched, list[Culprit]]:
         groups = move_order.groups(self._needs)
-        line = [*self._line([], groups), self._builder.bad_environment()]
+        line = [self._builder.good_environment(), *self._line([], groups), self._builder.bad_environment()]
         searched = self._prober.search(words.plural(len(self._needs), "differing package"), self._builder, line)
-        culprits = []
+        if any(each.after == 1 for each in searched.found):
+            why = "the good environment behaves differently when rebuilt from links, so its packages cannot be mixed"
+            return replace(searched, status="inconclusive", reason=why), []
+        culprits: dict[object, Culprit] = {}
         for each in searched.found:
-            settled = searched.status == "inconclusive" or each.culprit.slope or each.after > len(groups)
-            culprits += [each.culprit] if settled else self._smallest(groups, each)
-        return searched, culprits
+            first, last = max(0, each.before - 1), each.after - 1
+            settled = searched.status == "inconclusive" or each.culprit.slope or last > len(groups)
+            for culprit in (
+                [each.culprit] if settled else self._smallest(groups[first:last], groups[:first], each.culprit)
+            ):
+                culprits.setdefault((culprit.id or last, *(change.metric for change in culprit.changes)), culprit)
+        return searched, list(culprits.values())
 
-    def _smallest(self, groups: list[Group], located: Located) -> list[Culprit]:
-        whole = located.culprit
-        needed, rest = groups[located.before : located.after], groups[: located.before]
+    def _smallest(self, needed: list[Group], rest: list[Group], whole: Culprit) -> list[Culprit]:
         # Groups that cannot be tested apart came as a range, and some of them may be bystanders.
         doubtful = needed[:] if len(needed) > 1 else []
         while not (proof := self._enough(needed, whole)):
@@ -46,7 +51,9 @@ class EnvironmentSearch:
             line = self._line(needed, rest)
             found = self._prober.search("the packages it needs", self._builder, line).found if rest else []
             more = [
-                each for each in found if each.culprit.confidence != 0 and alike(each.culprit.changes, whole.changes)
+                each
+                for each in found
+                if each.culprit.confidence != 0 and not unexplained(whole.changes, [each.culprit])
             ]
             if not more:
                 return [noted(whole, "It may also take some of the other packages that differ.")]
@@ -63,10 +70,8 @@ class EnvironmentSearch:
         names = [name for group in needed for name in group]
         line = [self._builder.candidate([]), self._builder.candidate(move_order.closure(names, self._needs), names)]
         searched = self._prober.search(f"{line[1].id} alone", self._builder, line)
-        same = [
-            each.culprit for each in searched.found if each.culprit.id and alike(each.culprit.changes, whole.changes)
-        ]
-        return next(iter(same), None)
+        found = (each.culprit for each in searched.found if each.culprit.id)
+        return next((each for each in found if not unexplained(whole.changes, [each])), None)
 
     def _line(self, fixed: list[Group], groups: Sequence[Group]) -> list[Candidate]:
         moved = move_order.closure((name for group in fixed for name in group), self._needs)

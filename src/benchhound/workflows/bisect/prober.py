@@ -41,7 +41,7 @@ class Prober:
     def __init__(self, state: BisectionDirectory, bench: Bench, limits: Limits, progress: Progress) -> None:
         self._state, self._bench, self._limits, self._progress = state, bench, limits, progress
         self._traces: list[Trace] = []
-        self.unfinished = False
+        self.spent = ""  # the budget that ended a search, if one did
         self._entries: dict[str, list[Entry]] = defaultdict(list)  # by candidate
         for entry in state.entries:
             self._entries[entry.candidate].append(entry)
@@ -63,28 +63,21 @@ class Prober:
                 self._state.add(entry)
             self._entries[candidate.key].append(entry)
             finder.observe(self._observation(action.candidate, entry))
-        limited = self._limits.builds is not None or self._limits.seconds is not None
-        self.unfinished |= limited and action.status == "inconclusive"
+        if action.status == "inconclusive" and action.reason.startswith("the limit"):
+            self.spent = f"--max-{'builds' if 'builds' in action.reason else 'time'} was reached"
         steps = [(culprit.parent, culprit.last) for culprit in action.culprits]
         self._traces.append(Trace(title, [each.id for each in line], finder.levels(), finder.untestable(), steps))
         found = [Located(each.parent, each.last, self._culprit(each, line)) for each in action.culprits]
         return Searched(action.status, action.reason, self.side(line[0]), self.side(line[-1]), found)
 
     def conclude(self, outermost: Searched, culprits: list[Culprit]) -> Bisection:
-        status = outermost.status
+        status: Status = "inconclusive" if self.spent else outermost.status
+        reason = self.spent or outermost.reason
         if status in ("found", "range"):
             status = "found" if any(culprit.id for culprit in culprits) else "range"
         kinds = Counter(entry.kind for entry in self._state.entries)
-        return Bisection(
-            status,
-            outermost.reason,
-            outermost.good,
-            outermost.bad,
-            culprits,
-            kinds["build"],
-            kinds["run"],
-            self._traces,
-        )
+        ends = outermost.good, outermost.bad
+        return Bisection(status, reason, *ends, culprits, kinds["build"], kinds["run"], self._traces)
 
     def facts(self, candidate: Candidate) -> dict[str, str]:
         return {name: fact for entry in self._entries[candidate.key] for name, fact in entry.facts.items()}
@@ -114,6 +107,9 @@ class Prober:
             self._metrics(),
         )
         logged = reused + [entry for entry in self._state.entries if entry.line == name]
+        if not self._traces:  # nothing can be searched until both ends build, so try again: it may be mended
+            ends = (line[0].key, line[-1].key)
+            logged = [e for e in logged if not (e.kind == "build" and e.problem and e.candidate in ends)]
         return Search(len(line), settings, (self._observation(index[entry.candidate], entry) for entry in logged))
 
     def _metrics(self) -> tuple[str, ...]:
@@ -159,9 +155,9 @@ class Prober:
 
 
 def within(outer: Culprit, inner: Culprit, note: str) -> Culprit:
-    """`inner` narrows `outer`, and is right only if both are."""
-    both = outer.confidence and inner.confidence and outer.confidence * inner.confidence
-    return replace(inner, confidence=both, notes=(note, *inner.notes, *outer.notes))
+    """`inner` narrows `outer`, and has been confirmed against its own parent."""
+    weaker = outer.confidence and inner.confidence and min(outer.confidence, inner.confidence)
+    return replace(inner, confidence=weaker, notes=(note, *inner.notes, *outer.notes))
 
 
 def noted(culprit: Culprit, note: str) -> Culprit:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from benchhound.builds.builder import Candidate
 from benchhound.builds.releases import ReleaseBuilder
-from benchhound.judge.culprit import Culprit, alike
+from benchhound.judge.culprit import Culprit, alike, unexplained
 from benchhound.report import words
 from benchhound.workflows.bisect.commits import CommitSearch
 from benchhound.workflows.bisect.prober import Prober, Searched, noted, within
@@ -21,7 +23,7 @@ def search(
     for each in searched.found:
         releases = line[each.before], line[each.after]
         good, bad = (_commit_of(release, package, prober, commits) for release in releases)
-        culprits += _in_commits(each.culprit, good, bad, commits)
+        culprits += _in_commits(each.culprit, good, bad, prober, commits)
     return searched, culprits
 
 
@@ -33,7 +35,9 @@ def _commit_of(release: Candidate, package: str, prober: Prober, commits: Commit
     return next(filter(None, map(commits.history.find, revisions)), None)
 
 
-def _in_commits(release: Culprit, good: str | None, bad: str | None, commits: CommitSearch) -> list[Culprit]:
+def _in_commits(
+    release: Culprit, good: str | None, bad: str | None, prober: Prober, commits: CommitSearch
+) -> list[Culprit]:
     if not good or not bad:
         unknown = release.after if good else release.before
         return [noted(release, f"The repository has no commit or tag for {unknown.subject}. Fetch its tags.")]
@@ -42,8 +46,12 @@ def _in_commits(release: Culprit, good: str | None, bad: str | None, commits: Co
     if not fork or fork == bad:
         return [noted(release, f"No commits lead from {release.before.subject} to {release.after.subject}.")]
     searched, found = commits.between(fork, bad)
-    same = [culprit for culprit in found if alike(culprit.changes, release.changes)]
-    if same and searched.status != "inconclusive":
-        return [within(release, culprit, f"First released in {release.after.subject}.") for culprit in same]
-    why = searched.reason or "built from source, they do not show the change"
-    return [noted(release, f"Commits {fork[:10]} to {bad[:10]} were searched without an answer: {why}.")]
+    usable = searched.status != "inconclusive" or prober.spent
+    same = [culprit for culprit in found if usable and alike(culprit.changes, release.changes)]
+    culprits = [within(release, culprit, f"First released in {release.after.subject}.") for culprit in same]
+    if rest := unexplained(release.changes, same):
+        why = prober.spent or searched.reason or "built from source, they do not show this"
+        culprits.append(
+            noted(replace(release, changes=rest), f"Commits {fork[:10]} to {bad[:10]} were searched: {why}.")
+        )
+    return culprits

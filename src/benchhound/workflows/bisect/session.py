@@ -36,6 +36,6 @@ def bisect(
     result = prober.conclude(searched, culprits)
     progress.status("")
     files.write(result, state.path)
-    if not prober.unfinished:  # a larger budget can still use the builds
+    if not prober.spent:  # a larger budget can still use the builds
         remove(state.path / BUILDS)
     return result
