@@ -80,6 +80,9 @@ CAUSES = {
     "kernel_log_closed": Cause(
         "setup", "Run as root, or set the sysctl kernel.dmesg_restrict=0, or leave it out with --expect skip=xid."
     ),
+    "gpu_fault": Cause(
+        "hardware", f"Look for an Xid in the kernel log (dmesg). {_RESET} If it comes back, replace the GPU."
+    ),
     "gpu_lost": Cause("hardware", "Drain the node and reboot it. If it happens again, reseat or replace the GPU."),
     "needs_reset": Cause("hardware", _RESET),
     "uncorrected_ecc": Cause("hardware", f"{_RESET} If the errors come back, replace it."),
