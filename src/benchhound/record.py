@@ -59,7 +59,7 @@ class DeviceInfo:
     def label(self) -> str:
         if not self.is_gpu:
             return "CPU"
-        return f"GPU {self.index}" if self.name else "GPU"
+        return f"GPU {self.index}" if self.name else "GPUs" if self.id == "gpus" else "GPU"
 
 
 @dataclass(frozen=True)

@@ -151,3 +151,9 @@ def test_a_usage_error_is_json_too(hound):
     result = hound("run", "gpu-burn", "--repeat", 0, "--json")
     assert result.status == 2
     assert "--repeat" in result.json["error"]
+
+
+def test_python_goes_first_on_a_commands_path_even_when_it_is_benchhounds_own(hound):
+    command = "python -c 'import sys, json; print(json.dumps(dict(prefix=sys.prefix)))'"
+    result = hound("run", "--command", command, "--python", sys.executable, "--json", env={"PATH": "/usr/bin:/bin"})
+    assert result.record["metrics"]["prefix"] == sys.prefix

@@ -15,6 +15,10 @@ WORKERS = {
     "one_nan_sample": ("ctx.verify(True, ''); ctx.report('speed', samples=[1, 2, float('nan'), 3])", "wrong_answer"),
     "corrupts_the_last": ("passes(ctx)\nfor i in range(100): ctx.verify(i < 99, 'last is wrong')", "wrong_answer"),
     "swallows_a_failure": ("try: ctx.verify(False, 'wrong')\nexcept Exception: passes(ctx)", "wrong_answer"),
+    "nan_as_text": ("ctx.verify(True, ''); ctx.report('speed', 'nan')", "wrong_answer"),
+    "one_idle_sample": ("ctx.verify(True, ''); ctx.report('speed', samples=[0, 1, 1])", "error"),
+    "wrong_then_dies": ("try: ctx.verify(False, 'wrong')\nfinally: os.abort()", "wrong_answer"),
+    "wrong_then_skips": ("try: ctx.verify(False, 'wrong')\nfinally: import absent", "wrong_answer"),
     "dies_after_reporting": ("passes(ctx); os.kill(os.getpid(), signal.SIGSEGV)", "crashed"),
 }
 

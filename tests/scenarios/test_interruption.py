@@ -96,3 +96,12 @@ def test_a_reader_that_leaves_changes_nothing(hound):
         process.stderr.close()
     assert process.returncode == 0
     assert len((hound.folder / "run/records.jsonl").read_text().splitlines()) == 3
+
+
+def test_resuming_where_the_gpus_are_hidden_can_be_put_right(hound, stub_driver):
+    env = {**stub_driver, "STUB_GPUS": "01"}
+    hound("run", hound.benchmarks(fine="passes(ctx)"), "-o", "run", env=env)
+    records = hound.folder / "run/records.jsonl"
+    records.write_text(records.read_text().splitlines(True)[0])
+    assert hound("run", "--resume", "run", env={**env, "CUDA_VISIBLE_DEVICES": ""}).status == 3
+    assert hound("run", "--resume", "run", env=env).status == 0

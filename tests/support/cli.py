@@ -82,7 +82,7 @@ class Hound:
         for name, body in bodies.items():
             text += f"@benchmark({name!r}, metrics=[Metric('speed', 'x', 'higher')], needs={list(needs)})\n"
             text += f"def {name}(ctx):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
-        return self.write(f"{'_'.join(bodies)}.py", text)
+        return self.write(f"{'_'.join(bodies)[:100]}.py", text)
 
     def processes(self):
         found = []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 import statistics
 from collections.abc import Iterable
 from functools import cached_property
@@ -95,7 +94,7 @@ class Context:
             raise self._remember(Failure(f"No samples of '{name}' were taken.", Outcome.ERROR, "no_work"))
         if value is None:
             value = statistics.median(raw)
-        if not isinstance(value, str):
+        if metric.better or not isinstance(value, str):  # what has a direction is a number, even as text
             value = int(value) if isinstance(value, int) else float(value)
             self._require_plausible(metric, name, value, raw)
         self._reported = True
@@ -103,7 +102,7 @@ class Context:
 
     def _declaration(self, name: str) -> Metric:
         for metric in self._declared:
-            if re.fullmatch(".+".join(map(re.escape, re.split("<[^>]*>", metric.name))), name):
+            if metric.matches(name):
                 return metric
         raise Failure(f"The metric '{name}' is not declared in the spec.", Outcome.ERROR, "no_evidence")
 
@@ -111,13 +110,15 @@ class Context:
         for number in (value, *samples):
             if not math.isfinite(number):
                 raise self._remember(Failure(f"'{name}' is {number}.", Outcome.WRONG_ANSWER, "not_finite"))
-        if metric.better and not metric.may_be_zero and value <= 0:
-            message = f"'{name}' is {value:g}, so no work was done."
+        if metric.better and not metric.may_be_zero and (least := min([value, *samples])) <= 0:
+            message = f"'{name}' read {least:g}, so no work was done."
             raise self._remember(Failure(message, Outcome.ERROR, "no_work"))
 
     def _remember(self, failure: Failure) -> Failure:
-        # A benchmark that catches the exception and carries on must still not pass.
-        self._first_failure = self._first_failure or failure
+        # A benchmark that catches the exception and carries on must still not pass, whatever ends it.
+        if not self._first_failure:
+            self._first_failure = failure
+            self._send(wire.encode("failure", outcome=failure.outcome, cause=failure.cause, message=str(failure)[:400]))
         return failure
 
     def _require_evidence(self) -> None:

@@ -18,6 +18,7 @@ _NO_MEMORY = re.compile(
     r"out of memory|OutOfMemory|\bMemoryError\b|can(no|')t allocate memory|bad_alloc|_STATUS_ALLOC_FAILED", re.I
 )
 _DEVICE_ERROR = re.compile(r"\b(CUDA|HIP)( driver)? error|\b(CU|HIP)[A-Z]+_STATUS_")
+_GPU_FAULT = re.compile(r"uncorrectable (ECC|NVLink) error", re.I)
 _WRONG_BUILD = re.compile(r"no kernel image|driver on your system is too old|driver version is insufficient")
 _MESSAGE_LENGTH = 400
 _PACKAGE = Path(__file__).parents[1]
@@ -69,6 +70,8 @@ def _cause(error: BaseException) -> str:
         return "permission_denied"
     if _WRONG_BUILD.search(str(error)):
         return "torch_without_gpu"
+    if _GPU_FAULT.search(str(error)):
+        return "gpu_fault"
     if _DEVICE_ERROR.search(str(error)):
         return "device_error"
     # Torch's own errors are RuntimeErrors, raised from whichever of our lines called it.

@@ -62,6 +62,7 @@ class _Keeper:
         self._metrics: dict[str, Measurement] = {}
         self._facts: dict[str, Any] = {}
         self._finish: wire.Message = {}
+        self._first_failure: Problem | None = None
 
     def run(self, home: Path, scratch: Path, forked: bool) -> Record:
         self._send("phase", phase=self._phase)
@@ -88,6 +89,8 @@ class _Keeper:
         if status is not None and not self._job.workload.entry:
             self._metrics, unusable = command.read_metrics(self._output.last_stdout_line(), seconds)
             problem = problem or unusable
+        if self._first_failure and problem and problem.cause != self._first_failure.cause:
+            problem = replace(self._first_failure, message=f"{self._first_failure.message} Then: {problem.message}")
         if survivors and problem:
             stuck = f" Processes {survivors} survived SIGKILL and are probably stuck in a driver."
             problem = replace(problem, message=problem.message + stuck)
@@ -146,6 +149,8 @@ class _Keeper:
             self._metrics[message["name"]] = Measurement(**message["measurement"])
         elif message["kind"] == "facts":
             self._facts.update(message["facts"])
+        elif message["kind"] == "failure":
+            self._first_failure = Problem(Outcome(message["outcome"]), message["cause"], message["message"])
         elif message["kind"] == "finish":
             self._finish = message
 

@@ -39,7 +39,8 @@ def relocate(case: Case, inventory: Inventory) -> Case:
     for gpu in case.group or [case.device]:
         if gpu.id not in present:
             gone = Problem(Outcome.LOST, "gpu_gone", f"{gpu.id} was there when the run began, and is not now.")
-            return replace(case, blocked=inventory.gpu_problem or gone)
+            # Lost whatever the reason, so that resuming again, once that is mended, runs it.
+            return replace(case, blocked=replace(inventory.gpu_problem or gone, outcome=Outcome.LOST))
     group = [present[gpu.id] for gpu in case.group]
     return replace(case, device=_as_one(group) if group else present[case.device.id], group=group)
 

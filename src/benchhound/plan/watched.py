@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -77,5 +76,4 @@ def _settings(parameters: dict[str, Any]) -> list[str]:
 
 
 def _may_report(workload: Workload, name: str) -> bool:
-    patterns = (".+".join(map(re.escape, re.split("<[^>]*>", metric.name))) for metric in workload.metrics)
-    return not workload.entry or any(re.fullmatch(pattern, name) for pattern in patterns)
+    return not workload.entry or any(metric.matches(name) for metric in workload.metrics)

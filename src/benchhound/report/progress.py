@@ -8,10 +8,16 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from benchhound.judge.health import BENCHMARKS as HEALTH
 from benchhound.judge.verdict import verdict_of
-from benchhound.record import Case, Record
+from benchhound.record import Case, DeviceInfo, Outcome, Record
 from benchhound.report import words
 from benchhound.report.console import STYLES, line, open_console
+
+
+def _name(benchmark: str, device: DeviceInfo) -> str:
+    # A health check reads the whole node, and its readings are judged only at the end.
+    return benchmark if benchmark in HEALTH else f"{benchmark} on {device.label}"
 
 
 class Progress:
@@ -53,7 +59,7 @@ class Progress:
         self._status, self._done, self._expected = "", 0, cases
 
     def phase(self, case: Case, benchmark: str, doing: str) -> None:
-        what = f"{benchmark} on {case.device.label}"
+        what = _name(benchmark, case.device)
         if case.id not in self._running and not self._console.is_terminal:
             self.say(f"started {what}")
         _, since = self._running.get(case.id, ("", time.monotonic()))
@@ -64,8 +70,11 @@ class Progress:
         self._done += 1
         line(
             self._console,
-            f"[{self._done}/{self._expected}] {record.benchmark} on {record.device.label}: ",
-            (record.outcome.value, STYLES[verdict_of(record).value]),
+            f"[{self._done}/{self._expected}] {_name(record.benchmark, record.device)}: ",
+            (
+                "read" if record.benchmark in HEALTH and record.outcome is Outcome.OK else record.outcome.value,
+                STYLES[verdict_of(record).value],
+            ),
             f" ({record.seconds:.1f} s)",
         )
 
