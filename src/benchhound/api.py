@@ -45,7 +45,7 @@ def run(
     request = workloads.request(
         names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout
     )
-    return _measure("run", request, python, output_dir)
+    return _measure("run", request.within(None if python is None else os.fspath(python)), python, output_dir)
 
 
 def check(

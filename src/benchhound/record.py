@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any, Literal
 
 SCHEMA = 1
+OUTCOME = "outcome"  # stands for passing or failing where a metric's name is expected
 
 Better = Literal["higher", "lower"]
 

@@ -133,3 +133,15 @@ def test_a_regression_yaml_names_its_own_models(hound, repo):
     ]
     assert (case["benchmark"], case["device"]) == ("hf_Bert", "cpu")
     assert {"test": "train", "bs": 2, "accuracy": True, "size": "tiny"}.items() <= case["parameters"].items()
+
+
+@pytest.mark.parametrize(("script", "at"), [("cat out", 5), ("sh ok", 3)])
+def test_starting_from_what_compare_flagged(hound, repo, script, at):
+    for number in range(8):
+        metrics = {"time": 2 if number >= 5 else 1, "errors": 0}
+        repo.commit({"out": json.dumps(metrics), "ok": f"exit {int(number >= 3)}"})
+    for side, commit in (("a", repo.commits[0]), ("b", repo.commits[-1])):
+        repo.git("checkout", commit)
+        hound("run", "--command", script, "--repeat", 5, "-o", hound.folder / side, cwd=repo.path)
+    alert = hound.write("alert.json", hound("compare", "a", "b", "--json").stdout)
+    assert ids(hound("bisect", *repo.ends, "--from", alert, "--json")) == [repo.commits[at]]

@@ -45,4 +45,4 @@ def run(
     request = workloads.request(
         benchmarks or [], settings, command=command, device=device, repeat=repeat, timeout=timeout
     )
-    measuring.start("run", request, options.interpreter(python), output_dir, dry_run, json)
+    measuring.start("run", request.within(python), options.interpreter(python), output_dir, dry_run, json)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from benchhound.judge.search import Ran
-from benchhound.record import Case, Outcome, Record, Workload
+from benchhound.record import OUTCOME, Case, Outcome, Record, Workload
 
 _ENDING = re.compile(r"\bstatus \d+|\bSIG[A-Z]+|\b[A-Z]+_STATUS_\w+")
 # As Python prints one: the type, then perhaps a text.
@@ -26,7 +26,13 @@ class Observer:
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        return tuple(self._key(case, name) for case in self._cases for name in self._asked[case.workload])
+        return tuple(
+            dict.fromkeys(
+                name if name == OUTCOME else self._key(case, name)
+                for case in self._cases
+                for name in self._asked[case.workload]
+            )
+        )
 
     def observe(self, candidate: int, seconds: float, records: Sequence[Record]) -> Ran:
         """There is one record for each case, in their order, or none if the candidate could not run."""

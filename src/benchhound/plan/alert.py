@@ -11,6 +11,7 @@ import msgspec
 import yaml
 
 from benchhound.errors import InputError
+from benchhound.record import OUTCOME
 from benchhound.store import torchbench_metrics
 
 
@@ -95,7 +96,7 @@ def _from_comparison(comparison: _Comparison) -> Alert:
     for change in comparison.changes:
         if change.kind in ("regression", "missing"):
             measured = [each for each in comparison.workloads if each.benchmark == change.benchmark]
-            name = change.name or change.metric
+            name = change.name or (OUTCOME if change.benchmark else change.metric)
             flagged += [Flagged(name, w.benchmark, w.parameters, w.device) for w in measured] or [_from_key(name)]
     return Alert(comparison.good, comparison.bad, flagged)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from benchhound.errors import InputError, did_you_mean
 from benchhound.plan import workloads
 from benchhound.plan.workloads import COMMAND, Request
-from benchhound.record import Workload
+from benchhound.record import OUTCOME, Workload
 
 if TYPE_CHECKING:
     from benchhound.plan.alert import Flagged
@@ -76,4 +76,4 @@ def _settings(parameters: dict[str, Any]) -> list[str]:
 
 
 def _may_report(workload: Workload, name: str) -> bool:
-    return not workload.entry or any(metric.matches(name) for metric in workload.metrics)
+    return name == OUTCOME or not workload.entry or any(metric.matches(name) for metric in workload.metrics)

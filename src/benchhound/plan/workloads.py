@@ -27,6 +27,11 @@ class Request:
     workloads: list[Workload]
     files: dict[str, bytes] = field(default_factory=dict)
 
+    def within(self, python: str | None) -> Request:
+        return (
+            replace(self, workloads=[within(find_python(python), each) for each in self.workloads]) if python else self
+        )
+
 
 def request(
     names: Sequence[str],
@@ -77,6 +82,17 @@ def from_spec(spec: Spec, values: dict[str, Any], device: str) -> Workload:
 
 def shell(command: str, launch: Launch, name: str = COMMAND, timeout: float = COMMAND_TIMEOUT) -> Workload:
     return Workload(name, params={"command": command}, timeout=timeout, launch=launch)
+
+
+def within(python: str, workload: Workload) -> Workload:
+    """A shell command that finds this environment's programs before the user's own."""
+    launch = workload.launch
+    path = [*launch.prepend.get("PATH", []), str(Path(python).parent)]
+    return (
+        workload
+        if workload.entry
+        else replace(workload, launch=replace(launch, prepend={**launch.prepend, "PATH": path}))
+    )
 
 
 def deadline(given: float | None, default: float) -> float:

@@ -15,7 +15,7 @@ from benchhound.judge.changes.criteria import Criteria
 from benchhound.node.wire import Job
 from benchhound.plan import cases
 from benchhound.plan.workloads import Request
-from benchhound.record import Outcome, Plan, Workload
+from benchhound.record import Outcome, Plan
 from benchhound.report import words
 from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
@@ -35,9 +35,7 @@ def measure(
     with ExitStack() as stack:
         sides = []
         for name, python in zip(SIDES, pythons, strict=True):
-            manifest = Manifest(
-                INTERLEAVED, python, Plan([_within(python, w) for w in request.workloads]), created=created
-            )
+            manifest = Manifest(INTERLEAVED, python, Plan(request.within(python).workloads), created=created)
             run = stack.enter_context(closing(RunDirectory.create(directory / name, manifest, request.files)))
             session = stack.enter_context(closing(Session(python, request.files, run.path, progress)))
             sides.append(_Side(run, session))
@@ -45,12 +43,6 @@ def measure(
         for side in sides:
             complete(side.run, progress)  # every case has its record, so this only writes the run's own reports
         return result
-
-
-def _within(python: str, workload: Workload) -> Workload:
-    """A command finds its side's programs first, even where that side is benchhound's own environment."""
-    launch = replace(workload.launch, prepend={"PATH": [str(Path(python).parent)]})
-    return workload if workload.entry else replace(workload, launch=launch)
 
 
 class _Side:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +24,6 @@ _DISCOVERY_SECONDS = (2.0, 120.0)
 class Session:
     def __init__(self, python: str, sources: Mapping[str, bytes], directory: Path, progress: Progress) -> None:
         self.node = local.node_name()
-        self._python = python
         self._directory = directory
         self._progress = progress
         self._connection = local.connect(python, sources)
@@ -52,7 +50,7 @@ class Session:
         for job in jobs:
             if job.case.blocked:
                 yield self._finish(job.case, Record.of(job.case, job.workload, job.case.blocked), quiet=True)
-        runnable = {job.case.id: self._in_environment(job) for job in jobs if not job.case.blocked}
+        runnable = {job.case.id: job for job in jobs if not job.case.blocked}
         for event in self._connection.run(list(runnable.values())):
             if isinstance(event, Finished):
                 yield self._finish(event.case, event.record, quiet)
@@ -60,15 +58,6 @@ class Session:
                 run_directory.append_log(self._directory, event.case, event.text)
             elif not quiet:
                 self._progress.phase(event.case, runnable[event.case.id].workload.benchmark, event.doing)
-
-    def _in_environment(self, job: Job) -> Job:
-        """With --python, a shell command finds that environment's programs first."""
-        launch = job.workload.launch
-        if job.workload.entry or self._python == sys.executable:
-            return job
-        path = [*launch.prepend.get("PATH", []), str(Path(self._python).parent)]
-        launch = replace(launch, prepend={**launch.prepend, "PATH": path})
-        return replace(job, workload=replace(job.workload, launch=launch))
 
     def _finish(self, case: Case, record: Record, quiet: bool) -> Record:
         ending = f"{record.outcome.value}: {record.message}" if record.message else record.outcome.value

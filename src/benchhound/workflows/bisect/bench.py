@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -94,6 +95,8 @@ class Bench:
         )
 
     def _execute(self, candidate: Candidate, wanted: list[Workload]) -> list[Record]:
+        if (python := self._state.question.python) != sys.executable:  # for its programs that are not Python's
+            wanted = [workloads.within(python, workload) for workload in wanted]
         prefix = f"/{len(self._state.entries):04}-{file_name(candidate.key)[:24]}-"
         planned = cases.expand(wanted, self._session.node, self._inventory)
         jobs = [Job(replace(case, id=case.id.replace("/", prefix, 1)), wanted[case.workload]) for case in planned]
