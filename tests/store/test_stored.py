@@ -8,7 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchhound.record import Record, to_json
 from benchhound.store import files
+from benchhound.store.bisection import Entry, Question
+from benchhound.store.run_directory import Manifest
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -26,6 +29,32 @@ def test_a_run_of_schema_1(hound, stored):
     assert result.records["command"]["metrics"]["accuracy"] == "fail_accuracy"
     written, kept = (folder / "results-summary.jsonl" for folder in (stored, FORMATS / "run-1"))
     assert json.loads(written.read_text()) == json.loads(kept.read_text())
+
+
+def holds(read, stored):
+    """Everything stored is still there. What was added since does not matter."""
+    if isinstance(stored, dict):
+        return all(name in read and holds(read[name], value) for name, value in stored.items())
+    if isinstance(stored, list):
+        return len(read) == len(stored) and all(map(holds, read, stored))
+    return read == stored
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kind"),
+    [("manifest.json", Manifest), ("records.jsonl", Record), ("bisect.json", Question), ("observations.jsonl", Entry)],
+)
+def test_every_sample_is_read_whole(pattern, kind):
+    paths = list(FORMATS.glob(f"*/{pattern}"))
+    assert paths
+    for path in paths:
+        read = files.read_lines(path, kind)[0] if path.suffix == ".jsonl" else [files.read_versioned(path, kind)]
+        assert holds(json.loads(to_json(read)), list(map(json.loads, path.read_text().splitlines())))
+
+
+def test_a_check_and_a_baseline_of_schema_1_still_pass(hound):
+    assert hound("check", "--resume", shutil.copytree(FORMATS / "check-1", hound.folder / "check")).status == 0
+    assert hound("diagnose", FORMATS / "monitored-1", "--baseline", FORMATS / "baseline-1.json").status == 0
 
 
 @pytest.mark.parametrize(("text", "words"), [('{"schema": 99}', "newer"), ("{", "damaged"), ("[]", "damaged")])

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benchhound.judge import causes
-from benchhound.judge.diagnosis import Diagnosis, Summary
 from benchhound.judge.verdict import Finding, RunVerdict
 from benchhound.record import Outcome, Record, Workload
 from benchhound.store.run_directory import REPORT
+
+if TYPE_CHECKING:  # it loads NumPy
+    from benchhound.judge.diagnosis import Diagnosis, Summary
 
 Json = dict[str, Any]
 
