@@ -123,21 +123,53 @@ def test_a_gpu_that_cuda_cannot_see_is_missing(hound, stub_driver):
     assert (result.status, blamed(result)) == (1, {(uuid(3), "driver", "gpu_missing")})
 
 
-def test_amd_gpus_are_read_from_the_drivers_files(hound):
-    files = {
-        "0000:05:00.0": {"unique_id": "a1b2c3d4e5f60718", "ras/umc_err_count": "ue: 0\nce: 5\n"},
-        "0000:26:00.0": {"unique_id": "1", "ras/umc_err_count": "ue: 3\nce: 0\n"},
-        "0000:46:00.0": {"unique_id": "2", "ras/gpu_vram_bad_pages": "0x00000001 : 0x00001000 : F\n"},
-    }
-    for bus, own in files.items():
-        for name, text in own.items():
-            hound.write(f"sys/bus/pci/drivers/amdgpu/{bus}/{name}", text)
-    result = hound("run", "gpu-health", "-p", f"sysfs={hound.folder}/sys", "-p", "skip=xid", "--json")
+def only(library, hound, stub_driver):
+    (hound.folder / "lib").mkdir()
+    (hound.folder / "lib" / library).symlink_to(stub_driver["LD_LIBRARY_PATH"] / library)
+    return {"LD_LIBRARY_PATH": hound.folder / "lib"}
+
+
+@without_gpu
+def test_nvml_alone_is_enough_to_read_the_gpus(hound, stub_driver):
+    env = node(hound, only("libnvidia-ml.so.1", hound, stub_driver), readings={3: {"uncorrected": 2}})
+    result = hound(*HEALTH, "--expect", "gpus=8", "--json", env=env)
     assert result.status == 1
-    assert blamed(result) == {
-        ("GPU-30303030-3030-3030-3030-303030303031", "ecc", "uncorrected_ecc"),
-        ("GPU-30303030-3030-3030-3030-303030303032", "remap", "memory_worn_out"),
-    }
+    assert blamed(result) == {(uuid(3), "ecc", "uncorrected_ecc"), (None, "driver", "driver_library")}
+    others = hound(*HEALTH, "--json", env={**env, "CUDA_VISIBLE_DEVICES": f"5,{uuid(1)}"})
+    assert (others.status, others.json["nodes"][0]["gpus"]) == (0, [uuid(5), uuid(1)])
+    assert hound("run", "--command", "true", "-d", "cuda", env=env).status == 1
+
+
+@without_gpu
+def test_cuda_alone_leaves_health_unread(hound, stub_driver):
+    result = hound(*HEALTH, "--json", env=node(hound, only("libcuda.so.1", hound, stub_driver)))
+    assert (result.status, blamed(result)) == (3, {(None, "gpu-health", "driver_library")})
+
+
+def test_two_gpus_with_one_uuid_are_the_drivers_fault(hound, stub_driver):
+    result = hound(*HEALTH, "--json", env=node(hound, stub_driver, "00"))
+    assert (result.status, [(each["kind"], each["cause"]) for each in result.findings]) == (
+        1,
+        [("setup", "gpu_driver")],
+    )
+
+
+def test_a_mask_that_names_no_gpu_hides_them(hound, stub_driver):
+    result = hound(*HEALTH, "--json", env=node(hound, stub_driver, "01", CUDA_VISIBLE_DEVICES=9))
+    assert (result.status, blamed(result)) == (3, {(None, "driver", "gpus_hidden")})
+
+
+def test_a_container_runtimes_variable_is_recorded_and_narrows_nothing(hound, stub_driver):
+    env = node(hound, stub_driver, "0", STUB_NVML_GPUS="01", NVIDIA_VISIBLE_DEVICES="all")
+    assert blamed(hound(*HEALTH, "-o", "run", "--json", env=env)) == {(uuid(1), "driver", "gpu_missing")}
+    assert "NVIDIA_VISIBLE_DEVICES" in (hound.folder / "run/manifest.json").read_text()
+
+
+def test_an_old_driver_and_mig_raise_no_alarm(hound, stub_driver):
+    old = {"remapped": "!13", "retirement_pending": 0, "process": "!13", "mig": 1}
+    env = node(hound, stub_driver, "0", readings={"ALL": old}, STUB_NVML_GPUS="0123")
+    result = hound(*HEALTH, "--expect", "gpus=4", "--json", env=env)
+    assert (result.status, blamed(result)) == (0, {(None, "processes", "not_read")})
 
 
 def test_uncorrected_errors_in_host_memory_fail(hound):

@@ -126,7 +126,7 @@ int nvmlDeviceGetUtilizationRates(void *handle, unsigned *rates) {
 }
 int nvmlDeviceGetTemperature(void *handle, int sensor, unsigned *value) { READ(*value, "temperature", "35"); return 0; }
 int nvmlDeviceGetClockInfo(void *handle, int clock, unsigned *value) { READ(*value, "clock", "1410"); return 0; }
-int nvmlDeviceGetMemoryInfo(void *handle, u64 *memory) { READ(memory[2], "used", "0"); return 0; }
+int nvmlDeviceGetMemoryInfo(void *handle, u64 *memory) { memory[0] = 40ull << 30; READ(memory[2], "used", "0"); return 0; }
 int nvmlDeviceGetMigMode(void *handle, unsigned *now, unsigned *next) { READ(*now, "mig", "0"); return 0; }
 int nvmlDeviceGetEccMode(void *handle, unsigned *now, unsigned *next) { READ(*now, "ecc", "1"); return 0; }
 int nvmlDeviceGetTotalEccErrors(void *handle, int uncorrected, int lifetime, u64 *count) {

@@ -15,7 +15,7 @@ class Cause:
 
 
 _INSTALL = "Install it there (pip install torch transformers), or name an environment that has it with --python."
-_RESET = "Drain the node and reset the GPU (nvidia-smi -r), or reboot."
+_RESET = "Drain the node and reset the GPU (nvidia-smi -r or amd-smi reset), or reboot."
 
 CAUSES = {
     "wrong_result": Cause(
@@ -57,7 +57,16 @@ CAUSES = {
     "torch_without_gpu": Cause(
         "setup", "Use --python with a torch built for this GPU and driver. -d cpu leaves the GPUs out."
     ),
-    "gpus_hidden": Cause("setup", "Unset the variable, or ask the scheduler for GPUs. -d cpu leaves the GPUs out."),
+    "gpus_hidden": Cause(
+        "setup", "Correct or unset the variable, or ask the scheduler for GPUs. -d cpu leaves the GPUs out."
+    ),
+    "gpus_withheld": Cause(
+        "setup", "In a container or a job, that is as it should be. Otherwise compare lspci -k with nvidia-smi -L."
+    ),
+    "driver_library": Cause(
+        "setup",
+        "Install the driver's libraries. In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility.",
+    ),
     "no_gpu": Cause("setup", "Name a device that is there, or use -d cpu."),
     "unsupported": Cause("setup", "Choose parameters or a device that it supports."),
     "untestable": Cause("setup", "The log may say why the command declined to run."),
@@ -76,7 +85,9 @@ CAUSES = {
         "If every GPU is slow, try another torch with --python.",
     ),
     "gpu_in_use": Cause("setup", "Stop the other work on this GPU, or check again once it has finished."),
-    "not_read": Cause("setup", "Run as a user who may read it, or leave that check out with --expect skip=NAME."),
+    "not_read": Cause(
+        "setup", "Run as a user, or with a driver and tools, that can read it. --expect skip=NAME leaves it out."
+    ),
     "kernel_log_closed": Cause(
         "setup", "Run as root, or set the sysctl kernel.dmesg_restrict=0, or leave it out with --expect skip=xid."
     ),

@@ -44,11 +44,19 @@ def _gpus(declared: Declared, inventory: Inventory) -> Iterator[Finding]:
             yield finding(Verdict.INCONCLUSIVE, "not_as_declared", "gpus", "The GPUs could not be listed.")
         return
     count = len(inventory.gpus)
+    masks = [
+        f"{name}={value}"
+        for name, value in inventory.variables.items()
+        if name.endswith("_VISIBLE_DEVICES") and value not in ("all", "void")  # a container runtime's, hiding nothing
+    ]
+    cards = inventory.parts.get("gpus", {})
+    if not masks and any(card.get("mig") == "True" for card in cards.values()):
+        count = len(cards)  # CUDA shows a process one slice, whatever else there is
     if declared.gpus is not None and count != declared.gpus:
-        masks = [f"{name}={value}" for name, value in inventory.variables.items() if name.endswith("_VISIBLE_DEVICES")]
         message = f"The number of GPUs is {count}{f' with {masks[0]}' if masks else ''}; expected {declared.gpus}."
-        cause = "gpu_missing" if count < declared.gpus and not masks else "not_as_declared"
-        yield finding(Verdict.FAIL, cause, "gpus", message)
+        # Of one that is still on the bus, the health checks say whether it is broken or only kept from us.
+        is_gone = max(count, inventory.gpus_on_bus) < declared.gpus and not masks
+        yield finding(Verdict.FAIL, "gpu_missing" if is_gone else "not_as_declared", "gpus", message)
     elif not count and any((declared.gpu_model, declared.nvlinks, declared.pcie_width, declared.pcie_generation)):
         yield finding(Verdict.FAIL, "gpu_missing", "gpus", "No GPU was found, but --expect describes some.")
     for gpu in inventory.gpus:

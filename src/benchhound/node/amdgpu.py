@@ -1,4 +1,4 @@
-"""Readings of AMD GPUs, from the amdgpu driver's files in /sys, so that no SMI package is needed."""
+"""Readings of AMD GPUs, from the amdgpu driver's files in /sys. They are cheap, and need no package."""
 
 from __future__ import annotations
 

@@ -13,8 +13,18 @@ from typing import Any
 
 from benchhound.record import DeviceInfo
 
+_NO_DEVICE = (100, 101)  # none is visible, or the list of visible ones is not valid
+
 
 class DriverError(Exception):
+    pass
+
+
+class NotInstalled(DriverError):
+    pass
+
+
+class NoDevice(DriverError):
     pass
 
 
@@ -23,13 +33,14 @@ def list_gpus() -> list[DeviceInfo]:
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        raise DriverError("libcuda.so.1 cannot be loaded") from error
+        raise NotInstalled("libcuda.so.1 cannot be loaded") from error
 
     def call(name: str, *args: Any) -> None:
         if status := getattr(library, name)(*args):
             text = ctypes.c_char_p()
             library.cuGetErrorName(status, ctypes.byref(text))
-            raise DriverError(f"{name} gave {(text.value or b'error').decode()} ({status})")
+            kind = NoDevice if status in _NO_DEVICE else DriverError
+            raise kind(f"{name} gave {(text.value or b'error').decode()} ({status})")
 
     count, handle, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
     name, bus, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))

@@ -9,6 +9,7 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
+_PCI = Path("/sys/bus/pci/devices")
 _GPU_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD"}
 _GPU_CLASSES = ("0x03", "0x12")  # display controllers and processing accelerators; not NVSwitches or audio
 
@@ -70,13 +71,28 @@ def oom_kills() -> int:
     return _field("/proc/vmstat", "oom_kill")
 
 
-def gpus_on_bus(root: Path = Path("/sys/bus/pci/devices")) -> list[str]:
-    """The vendor of each GPU on the PCI bus, which is known even when no driver works."""
+def gpus_on_bus(root: Path = _PCI) -> list[str]:
+    """The vendor of each."""
+    return [slot["vendor"] for slot in gpu_slots(root)]
+
+
+def gpu_slots(root: Path = _PCI) -> list[dict[str, str]]:
+    """Each GPU on the PCI bus, which is known even when no driver works."""
     return [
-        _GPU_VENDORS[vendor]
+        {
+            "bus": slot.name,
+            "vendor": _GPU_VENDORS[vendor],
+            "model": read(slot / "device"),
+            "driver": (slot / "driver").resolve().name if (slot / "driver").is_symlink() else "",
+        }
         for slot in sorted(root.glob("*"))
         if (vendor := read(slot / "vendor")) in _GPU_VENDORS and read(slot / "class").startswith(_GPU_CLASSES)
     ]
+
+
+def open_nvidia_files(dev: Path = Path("/dev")) -> int:
+    """How many GPUs' device files this process may open. The kernel's answer takes its control group into account."""
+    return sum(os.access(path, os.R_OK | os.W_OK) for path in dev.glob("nvidia[0-9]*"))
 
 
 def _memory_groups() -> Iterator[tuple[str, Path]]:

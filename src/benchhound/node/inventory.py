@@ -6,7 +6,9 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,9 @@ from benchhound.node import amdgpu, cuda_driver, host, nvml, parts, sensors
 from benchhound.node.context import Context, Failure
 from benchhound.record import DeviceInfo, Outcome
 
-_RELEVANT = re.compile(r"(CUDA|CUBLAS|CUDNN|NCCL|RCCL|HIP|ROCR|HSA|PYTORCH|TORCH|OMP|MKL)_")
+_RELEVANT = re.compile(r"(NVIDIA|CUDA|CUBLAS|CUDNN|NCCL|RCCL|HIP|ROCR|HSA|PYTORCH|TORCH|OMP|MKL)_")
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
-_MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def discover(ctx: Context, may_import_torch: bool = True) -> None:
@@ -32,28 +34,43 @@ def discover(ctx: Context, may_import_torch: bool = True) -> None:
     }
     on_bus = host.gpus_on_bus()
     cpu = DeviceInfo("cpu", name=host.cpu_name(), memory=host.total_memory())
-    ctx.note(cpu=asdict(cpu), system=system, packages=_packages(), variables=_variables(), gpus_on_bus=len(on_bus))
+    ctx.note(cpu=asdict(cpu), system=system, packages=_packages(), variables=_variables())
+    ctx.note(gpus_on_bus=on_bus.count("NVIDIA") or len(on_bus))  # beside NVIDIA's, an AMD one drives a screen
     found = parts.of_host()
     ctx.note(parts=found)
 
     ctx.phase("asking the GPU driver for its devices")
     driver = nvml.driver()
     if "version" in driver:
-        ctx.note(system={**system, "driver": driver["version"]})
+        system["driver"] = driver["version"]
+        ctx.note(system=system)
+    cards = sensors.identify(driver.get("count", 0))
+    if cards:
+        ctx.note(parts={**found, "gpus": sensors.as_parts(cards)})
     try:
         gpus = cuda_driver.list_gpus()
     except cuda_driver.DriverError as error:
         gpus = []
         if has_nvidia(driver):
-            _refuse_if_hidden()
-            raise broken_driver(driver, str(error)) from error
-    if not gpus and ("AMD" in on_bus or Path("/dev/kfd").exists()):
+            _refuse_if_hidden(["CUDA_VISIBLE_DEVICES"])
+            if cards and isinstance(error, (cuda_driver.NoDevice, cuda_driver.NotInstalled)):
+                gpus = _listed_by_nvml(cards)
+            # Without torch the GPUs are only read, and for that NVML is enough.
+            if may_import_torch or not cards or not isinstance(error, cuda_driver.NotInstalled):
+                raise broken_driver(driver, str(error)) from error
+            ctx.note(system={**system, "libcuda": "missing"})
+    if not gpus and not cards and ("AMD" in on_bus or Path("/dev/kfd").exists()):
         gpus = _amd_gpus(may_import_torch)
     ctx.note(gpus=[asdict(gpu) for gpu in gpus])
-    if driver.get("count"):
-        ctx.note(parts={**found, "gpus": sensors.identities()})
     ctx.report("gpus", len(gpus))
-    ctx.verify(len({gpu.id for gpu in gpus}) == len(gpus), "The driver gives two GPUs the same UUID.")
+    verify_distinct(ctx, [gpu.id for gpu in gpus])
+
+
+def verify_distinct(ctx: Context, identities: list[str]) -> None:
+    """Everything is joined by UUID. Two alike are the driver's doing, and not a wrong answer from a device."""
+    if len(set(identities)) < len(identities):
+        raise Failure("The driver gives two GPUs the same UUID.", Outcome.ERROR, "gpu_driver")
+    ctx.verify(True, "")
 
 
 def has_nvidia(driver: dict[str, Any]) -> bool:
@@ -67,9 +84,35 @@ def broken_driver(driver: dict[str, Any], otherwise: str) -> Failure:
     return Failure(f"NVIDIA hardware is present, but its driver does not work: {said}.", Outcome.ERROR, "gpu_driver")
 
 
+def _listed_by_nvml(cards: list[dict[str, Any]]) -> list[DeviceInfo]:
+    """Those that CUDA would show if it numbered them as NVML does: enough to read them, not to run on them."""
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        # CUDA stops at the first entry that names no GPU, and refuses a list that names one twice.
+        named = list(takewhile(bool, (_named(entry.strip(), cards) for entry in visible.split(","))))
+        cards = [card for each in named for card in each]
+        if not cards or len(set(visible.split(",")[: len(named)])) < len(named):
+            raise _hidden("CUDA_VISIBLE_DEVICES")
+    return [
+        DeviceInfo(
+            card["id"], "cuda", index, card.get("name", "NVIDIA GPU"), card.get("memory", 0), card.get("bus", "")
+        )
+        for index, card in enumerate({card["index"]: card for card in cards}.values())
+        if "id" in card
+    ]
+
+
+def _named(entry: str, cards: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if entry.startswith("MIG-"):
+        return [card for card in cards if card.get("mig")]
+    if entry.startswith("GPU-"):  # it may be one that is lost, and so does not say
+        found = [card for card in cards if card.get("id", "").startswith(entry)]
+        return found or [card for card in cards if "id" not in card and not card.get("denied")]
+    return [card for card in cards if entry == str(card["index"])]
+
+
 def _amd_gpus(may_import_torch: bool) -> list[DeviceInfo]:
     """HIP's runtime comes inside torch, so torch is the one to ask."""
-    _refuse_if_hidden()
+    _refuse_if_hidden(MASKS)
     if not os.access("/dev/kfd", os.R_OK | os.W_OK):
         message = "AMD hardware is present, but /dev/kfd is missing or closed to this user."
         raise Failure(message, Outcome.ERROR, "gpu_driver")
@@ -92,11 +135,15 @@ def _amd_gpus(may_import_torch: bool) -> list[DeviceInfo]:
     return gpus
 
 
-def _refuse_if_hidden() -> None:
-    for name in _MASKS:
+def _refuse_if_hidden(masks: Iterable[str]) -> None:
+    for name in masks:
         if os.environ.get(name) in ("", "-1", "NoDevFiles"):
-            message = f"GPU hardware is present, but {name}='{os.environ[name]}' hides all of it."
-            raise Failure(message, Outcome.UNSUPPORTED, "gpus_hidden")
+            raise _hidden(name)
+
+
+def _hidden(mask: str) -> Failure:
+    message = f"GPU hardware is present, but {mask}='{os.environ[mask]}' hides all of it."
+    return Failure(message, Outcome.UNSUPPORTED, "gpus_hidden")
 
 
 def _packages() -> dict[str, str]:

@@ -40,9 +40,12 @@ def driver() -> dict[str, Any]:
         return {}
     try:
         nvml.nvmlInit()
-        return {"version": nvml.nvmlSystemGetDriverVersion(), "count": nvml.nvmlDeviceGetCount()}
+        found = {"count": nvml.nvmlDeviceGetCount()}
     except nvml.NVMLError as error:
         return {"error": str(error), "loaded": error.value != nvml.NVML_ERROR_DRIVER_NOT_LOADED}
+    with contextlib.suppress(nvml.NVMLError):
+        found["version"] = nvml.nvmlSystemGetDriverVersion()
+    return found
 
 
 def wait_until_idle(uuid: str) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 from collections.abc import Iterable
 from typing import Any, Callable
@@ -24,8 +23,13 @@ def _either(first: Reader, second: Reader) -> Reader:
     def read(api: Any, gpu: Any) -> Any:
         try:
             return first(api, gpu)
-        except (api.NVMLError, AttributeError):
+        except AttributeError:
             return second(api, gpu)
+        except api.NVMLError as error:
+            try:
+                return second(api, gpu)
+            except api.NVMLError as later:
+                raise error if later.value == _NO_FUNCTION else later from None
 
     return read
 
@@ -121,6 +125,7 @@ _READERS: dict[str, Reader] = {
     **_IDENTITY,
     **MONITORED,
     **_RECENT,
+    "memory": lambda api, gpu: api.nvmlDeviceGetMemoryInfo(gpu).total,
     "ecc_enabled": lambda api, gpu: bool(api.nvmlDeviceGetEccMode(gpu)[0]),
     "remap": lambda api, gpu: dict(
         zip(("corrected", "uncorrected", "pending", "failed"), api.nvmlDeviceGetRemappedRows(gpu))
@@ -163,11 +168,12 @@ def handle(api: Any, uuid: str) -> Any:
     return api.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(found) if uuid.startswith("MIG-") else found
 
 
-def identities() -> dict[str, dict[str, str]]:
+def identify(count: int) -> list[dict[str, Any]]:
+    return [read_by_index(nvml.binding(), index, [*_IDENTITY, "memory"]) for index in range(count)]
+
+
+def as_parts(cards: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
     """For the inventory, by UUID."""
-    api, cards = nvml.binding(), []
-    with contextlib.suppress(api.NVMLError):
-        cards = [read_by_index(api, index, _IDENTITY) for index in range(api.nvmlDeviceGetCount())]
     return {
         c["id"]: {name: str(c[name]) for name in _IDENTITY if name in c and name != "id"} for c in cards if "id" in c
     }

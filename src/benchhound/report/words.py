@@ -67,7 +67,7 @@ def hardware(inventory: Inventory) -> list[str]:
     lines = []
     if cpu.name:
         lines.append(f"{cpu.name}, {plural(int(system.get('cores', 0)), 'core')}, {gigabytes(cpu.memory)}")
-    models = Counter(f"{gpu.name}, {gigabytes(gpu.memory)}" for gpu in inventory.gpus)
+    models = Counter(f"{gpu.name}, {gigabytes(gpu.memory)}" if gpu.memory else gpu.name for gpu in inventory.gpus)
     lines += [f"{count} x {model}" for model, count in models.items()]
     if 0 < len(inventory.gpus) < inventory.gpus_on_bus:
         lines.append(f"Only {len(inventory.gpus)} of the {inventory.gpus_on_bus} GPUs on the PCI bus are visible here.")

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from benchhound.judge.declared import Declared
-from benchhound.judge.health import gpus, host, load, xids
+from benchhound.judge.health import bus, gpus, host, load, xids
 from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node, found
 from benchhound.judge.verdict import Finding, NodeVerdict
 from benchhound.record import Inventory, Outcome, Plan, Record
@@ -49,6 +49,7 @@ def coverage(node: NodeVerdict) -> dict[str, list[str]]:
         name: any(r in card for card in facts.get("cards", []) for r in needs)
         for name, (_, needs) in gpus.CHECKS.items()
     }
+    cut_short = any(record.benchmark == GPU and record.outcome is not Outcome.OK for record in records)
     applies = {"driver": True, **had} if "cards" in facts else {}
     silent = any("lost" in card and not card.get("denied") for card in facts.get("cards", []))
     if "cards" in facts or "xids" in facts:
@@ -59,16 +60,31 @@ def coverage(node: NodeVerdict) -> dict[str, list[str]]:
         status: [] for status in ("failed", "not read", "warning", "passed", "skipped", "not applicable")
     }
     for name, looked in applies.items():
-        verdicts = {finding.verdict for finding in node.findings if check_of(finding) == name}
+        own = [finding for finding in node.findings if check_of(finding) == name]
+        verdicts = {finding.verdict for finding in own}
+        unread = UNSURE in verdicts or (not looked and any(finding.cause == "not_read" for finding in own))
+        unread |= cut_short and (name == "driver" or name in had)
         statuses = {
             "skipped": name in skipped,
             "failed": FAIL in verdicts,
-            "not read": UNSURE in verdicts or (silent and not looked and name in had),
+            "not read": unread or (silent and not looked and name in had),
             "warning": WARN in verdicts,
             "passed": looked,
         }
         groups[next((status for status, holds in statuses.items() if holds), "not applicable")].append(name)
     return {status: names for status, names in groups.items() if names}
+
+
+def as_judged(record: Record, node: NodeVerdict) -> Record:
+    """A health record with the outcome that its findings earn, for a reader that has no readings to judge."""
+    if record.benchmark not in BENCHMARKS or record.outcome is not Outcome.OK:
+        return record
+    checks = {*CHECKS[record.benchmark]}
+    if record.benchmark == GPU or all(other.benchmark != GPU for other in node.records):
+        checks |= {"driver", "gpus", "gpu_model"}
+    verdicts = {finding.verdict for finding in node.findings if check_of(finding) in checks}
+    outcome = Outcome.WRONG_ANSWER if FAIL in verdicts else Outcome.UNSUPPORTED if UNSURE in verdicts else Outcome.OK
+    return replace(record, outcome=outcome)
 
 
 def _passive(
@@ -82,7 +98,7 @@ def _passive(
         selector = selectors.get(record.benchmark, "auto")
         node = Node(inventory, declared, selector, record.facts, before.facts, record.outcome is Outcome.OK)
         if record.benchmark == GPU:
-            seen = [*xids.examine(node), *gpus.examine(node)]
+            seen = [*xids.examine(node), *gpus.examine(node), *bus.examine(node)]
         else:
             free = record.metrics.get("scratch_free")
             seen = list(host.examine(node, float(free.value) if free else None))
@@ -91,6 +107,9 @@ def _passive(
     problem = inventory.gpu_problem
     if GPU in selectors and problem and not any(record.cause == problem.cause for record in records):
         yield found(FAIL if problem.outcome.failed else UNSURE, problem.cause, "driver", problem.message)
+    if inventory.system.get("libcuda") == "missing":
+        message = "libcuda.so.1 cannot be loaded. The GPUs were read through NVML, but nothing can run on them here."
+        yield found(WARN, "driver_library", "driver", message)
 
 
 def _distinct(findings: list[Finding]) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from benchhound.judge import peaks, telemetry
@@ -12,6 +13,10 @@ Troubles = Iterator[tuple[Verdict, str, str]]  # each with its cause and message
 
 _FABRIC_COMPLETE = 3
 _FULL_BOARD = 8
+# These can only warn, so failing to read them can only warn too.
+_MINOR = ("pcie_replays", "nvlink_errors", "processes")
+# A GPU has one of the two, and a driver may lack the call for the other.
+_ALTERNATIVE = {"remap": "retirement_pending", "retirement_pending": "remap"}
 _RECOVERY = {1: "a GPU reset", 2: "a reboot", 3: "peer-to-peer traffic to be drained", 4: "a drain and a reset"}
 
 
@@ -41,7 +46,11 @@ def throttle_troubles(mask: int, temperature: float | None, when: str) -> Troubl
 
 
 def _throttle(card: Card, node: Node) -> Troubles:
-    return throttle_troubles(card.get("gpu_throttle", 0), card.get("gpu_temperature"), "when it was read")
+    yield from throttle_troubles(card.get("gpu_throttle", 0), card.get("gpu_temperature"), "when it was read")
+    if card.get("throttled_without_reason"):
+        yield WARN, "throttled", "amd-smi says that it was throttled, but not whether by heat or by its power limit."
+    if card.get("unlisted"):
+        yield WARN, "gpus_withheld", "amd-smi does not list it, so only the driver's files were read."
 
 
 def _pcie(card: Card, node: Node) -> Troubles:
@@ -114,6 +123,7 @@ CHECKS: dict[str, tuple[Callable[[Card, Node], Troubles], tuple[str, ...]]] = {
 
 
 def examine(node: Node) -> Iterator[Finding]:
+    judged = []
     for card in node.cards:
         device, named = node.device(card), f"The GPU that nvidia-smi numbers {card.get('index')}"
         if card.get("denied"):  # how a scheduler's control group keeps other jobs' GPUs away
@@ -123,25 +133,35 @@ def examine(node: Node) -> Iterator[Finding]:
             if node.is_judged(card) or not device:
                 yield found(FAIL, "gpu_lost", "driver", f"{named} does not answer: {card['lost']}.", device)
         elif node.is_judged(card):
-            yield from _examine_card(card, node)
+            judged.append(card)
+    for name, (check, readings) in CHECKS.items():
+        for card in judged:
+            yield from (found(v, cause, name, message, node.device(card)) for v, cause, message in check(card, node))
+        yield from _unread(name, readings, judged, node)
     if node.is_complete:
         yield from _unmatched(node)
 
 
-def _examine_card(card: Card, node: Node) -> Iterator[Finding]:
-    device = node.device(card)
-    for name, (check, readings) in CHECKS.items():
-        for verdict, cause, message in check(card, node):
-            yield found(verdict, cause, name, message, device)
-        if reasons := [card["unread"][reading] for reading in readings if reading in card.get("unread", {})]:
-            yield found(UNSURE, "not_read", name, f"The {name} check could not read it: {reasons[0]}.", device)
+def _unread(check: str, readings: tuple[str, ...], cards: list[Card], node: Node) -> Iterator[Finding]:
+    """What no GPU would tell is the driver's or the user's limit, and is laid on none of them."""
+    silent = defaultdict(list)
+    for card in cards:
+        names = [name for name in readings if name in card.get("unread", {}) and _ALTERNATIVE.get(name) not in card]
+        if names:
+            silent[WARN if names[0] in _MINOR else UNSURE, card["unread"][names[0]]].append(card)
+    for (verdict, reason), own in silent.items():
+        if len(own) == len(cards) > 1:
+            yield found(verdict, "not_read", check, f"The {check} check could not read any GPU: {reason}.")
+        else:
+            message = f"The {check} check could not read it: {reason}."
+            yield from (found(verdict, "not_read", check, message, node.device(card)) for card in own)
 
 
 def _unmatched(node: Node) -> Iterator[Finding]:
     """GPUs that only one of CUDA and NVML can see."""
-    if node.inventory.gpu_problem or any(card.get("vendor") == "AMD" for card in node.cards):
+    if node.inventory.gpu_problem or all(card.get("vendor") == "AMD" for card in node.cards):
         return
-    answering = [card for card in node.cards if "lost" not in card]
+    answering = [card for card in node.cards if "lost" not in card and card.get("vendor") != "AMD"]
     # With MIG on anywhere, CUDA shows a process one slice and nothing else.
     if node.selected is None and not any(card.get("mig") for card in answering):
         for card in answering:

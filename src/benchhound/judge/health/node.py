@@ -9,6 +9,7 @@ from typing import Any
 from benchhound.judge import expected
 from benchhound.judge.declared import Declared
 from benchhound.judge.verdict import Finding, Verdict
+from benchhound.node.inventory import MASKS
 from benchhound.plan import devices
 from benchhound.record import DeviceInfo, Inventory
 
@@ -46,7 +47,7 @@ class Node:
     @cached_property
     def selected(self) -> list[DeviceInfo] | None:
         """None when the whole node is meant, which includes GPUs too sick for CUDA to list."""
-        masked = any(name.endswith("_VISIBLE_DEVICES") for name in self.inventory.variables)
+        masked = any(name in self.inventory.variables for name in MASKS)
         if self.inventory.gpu_problem or (not masked and {"auto", "all", "cuda"} & set(self.selector.split(","))):
             return None
         return [device for device, _ in devices.select(self.selector, "devices", self.inventory)]

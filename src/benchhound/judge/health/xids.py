@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from benchhound.judge.health import bus
 from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node, found
 from benchhound.judge.verdict import Finding
 
@@ -61,7 +62,8 @@ def examine(node: Node) -> Iterator[Finding]:
             continue
         card = next((card for card in node.cards if card.get("bus") == event["bus"]), {"bus": event["bus"]})
         if ("id" not in card or node.is_judged(card)) and (finding := _xid(event)):
-            yield replace(finding, device=node.device(card))
+            verdict = WARN if event["bus"] in bus.withheld(node) else finding.verdict
+            yield replace(finding, verdict=verdict, device=node.device(card))
 
 
 def _xid(event: dict[str, Any]) -> Finding | None:
