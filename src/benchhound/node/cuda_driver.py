@@ -13,6 +13,7 @@ from typing import Any
 
 from benchhound.record import DeviceInfo
 
+MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _NO_DEVICE = (100, 101)  # none is visible, or the list of visible ones is not valid
 
 

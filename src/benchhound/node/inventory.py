@@ -18,7 +18,6 @@ from benchhound.record import DeviceInfo, Outcome
 
 _RELEVANT = re.compile(r"(NVIDIA|CUDA|CUBLAS|CUDNN|NCCL|RCCL|HIP|ROCR|HSA|PYTORCH|TORCH|OMP|MKL)_")
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
-MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def discover(ctx: Context, may_import_torch: bool = True) -> None:
@@ -112,7 +111,7 @@ def _named(entry: str, cards: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _amd_gpus(may_import_torch: bool) -> list[DeviceInfo]:
     """HIP's runtime comes inside torch, so torch is the one to ask."""
-    _refuse_if_hidden(MASKS)
+    _refuse_if_hidden(cuda_driver.MASKS)
     if not os.access("/dev/kfd", os.R_OK | os.W_OK):
         message = "AMD hardware is present, but /dev/kfd is missing or closed to this user."
         raise Failure(message, Outcome.ERROR, "gpu_driver")

@@ -48,6 +48,17 @@ def driver() -> dict[str, Any]:
     return found
 
 
+def process_ids(nvml: Any, gpu: Any) -> list[int]:
+    """By versioned names: on an old driver the plain one raises something that is not an NVMLError."""
+    try:
+        found = nvml.nvmlDeviceGetComputeRunningProcesses_v3(gpu)
+    except nvml.NVMLError_FunctionNotFound:
+        if not hasattr(nvml, "nvmlDeviceGetComputeRunningProcesses_v2"):  # not in every release of the binding
+            raise
+        found = nvml.nvmlDeviceGetComputeRunningProcesses_v2(gpu)
+    return [process.pid for process in found]
+
+
 def wait_until_idle(uuid: str) -> dict[str, Any]:
     """Give the last case's work a moment to drain. Returns facts about the wait and about other users."""
     nvml = binding()
@@ -61,7 +72,7 @@ def wait_until_idle(uuid: str) -> dict[str, Any]:
             time.monotonic() - start < IDLE_WAIT_SECONDS
         ):
             time.sleep(0.1)
-        others = [p.pid for p in nvml.nvmlDeviceGetComputeRunningProcesses(gpu) if p.pid != os.getpid()]
+        others = [pid for pid in process_ids(nvml, gpu) if pid != os.getpid()]
     except nvml.NVMLError as error:  # MIG hides utilisation, for one
         return {"idle_unknown": str(error)}
     return {"idle_wait": round(time.monotonic() - start, 2), "was_busy": busy, "other_processes": others}

@@ -133,7 +133,7 @@ _READERS: dict[str, Reader] = {
     "retirement_pending": lambda api, gpu: bool(api.nvmlDeviceGetRetiredPagesPendingStatus(gpu)),
     "pcie_replays": lambda api, gpu: api.nvmlDeviceGetPcieReplayCounter(gpu),
     "nvlinks": _nvlinks,
-    "processes": lambda api, gpu: [process.pid for process in api.nvmlDeviceGetComputeRunningProcesses(gpu)],
+    "processes": nvml.process_ids,
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from benchhound.judge import expected
 from benchhound.judge.declared import Declared
 from benchhound.judge.verdict import Finding, Verdict
-from benchhound.node.inventory import MASKS
+from benchhound.node.cuda_driver import MASKS
 from benchhound.plan import devices
 from benchhound.record import DeviceInfo, Inventory
 
