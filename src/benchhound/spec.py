@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Callable, Literal, TypeVar, cast
 
 from benchhound.record import Metric
@@ -29,7 +30,7 @@ class Param:
     name: str
     default: Any
     help: str = ""
-    type: Any = None  # bool, int, float or str
+    type: Any = None  # bool, int, float, str, or Path: a str that is made absolute where it was typed
     many: bool = False  # a list of that type
     choices: Sequence[Any] = ()
     minimum: float | None = None
@@ -42,6 +43,8 @@ class Param:
     @property
     def item_type(self) -> Any:
         example = next(iter(self.default), None) if isinstance(self.default, (list, tuple)) else self.default
+        if self.type is Path:
+            return str
         return self.type or (str if example is None else type(example))
 
 
@@ -54,6 +57,7 @@ class Spec:
     scope: Scope = "devices"
     version: int = 1
     timeout: float | Callable[[dict[str, Any]], float] = 600.0
+    check: Callable[[dict[str, Any]], object] | None = None
     verified: str = ""  # how it checks its result, for the reference
     summary: str = ""
     entry: str = ""  # "module:function"
@@ -69,6 +73,7 @@ def benchmark(
     scope: Scope = "devices",
     version: int = 1,
     timeout: float | Callable[[dict[str, Any]], float] = 600.0,
+    check: Callable[[dict[str, Any]], object] | None = None,
     verified: str = "",
 ) -> Callable[[Function], Function]:
     """Mark `function(ctx, **params)` as a benchmark.
@@ -76,7 +81,8 @@ def benchmark(
     The controller reads this call from the source text without running the file, so the file is free
     to import torch. `needs` lists the packages it imports. Raise `version` when results stop being
     comparable. The default deadline is `timeout` seconds plus the parameter `time`, if there is one;
-    `timeout` may also be a lambda of the parameters. `verified` says how the result is checked.
+    `timeout` may also be a lambda of the parameters. `check` is given the parameters before anything runs, and
+    refuses them by raising ValueError. `verified` says how the result is checked.
     """
 
     def mark(function: Function) -> Function:

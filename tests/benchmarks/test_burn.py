@@ -89,6 +89,34 @@ def test_a_value_that_changes_in_memory_after_its_check(monkeypatch):
     assert_caught(call("gpu-burn", *SMALL))
 
 
+FAULTY_THEN = """
+import os, torch
+from benchhound import Metric, benchmark
+from benchhound.benchmarks.hardware.gpu_burn import gpu_burn
+
+@benchmark("burn", metrics=[Metric("<any>")])
+def burn(ctx):
+    real, count = torch.mm, iter(range(10**9))
+    def mm(a, b, out):
+        real(a, b, out=out)
+        if (number := next(count)) == 4:
+            out[0, 0] += 1
+        if number == 6:
+            {ending}
+        return out
+    torch.mm = mm
+    gpu_burn(ctx, time=60, doubles=False, tensor_core=False, precision=None, memory=0.001, side=48)
+"""
+
+
+@pytest.mark.parametrize("ending", ["raise RuntimeError('CUDA error: launch failure')", "os.kill(os.getpid(), 9)"])
+def test_wrong_words_outlive_whatever_stops_the_burn(hound, ending):
+    (hound.folder / "faulty.py").write_text(FAULTY_THEN.format(ending=ending))
+    record = hound("run", "faulty.py", "--json").record
+    assert (record["outcome"], record["cause"]) == ("wrong_answer", "wrong_result")
+    assert record["metrics"] == {"errors": 1, "gpu_0_pass": 0, "abort": 1}
+
+
 def test_a_blind_checker_cannot_pass_a_device(monkeypatch):
     monkeypatch.setattr(checks, "count", lambda _: torch.tensor(0))
     heard = call("gpu-burn", *SMALL)

@@ -11,9 +11,11 @@ from support.cli import shared_data
 from support.in_process import call, spoil
 
 from benchhound.benchmarks import checks, functions, transfers
+from benchhound.benchmarks.configs import parse
 from benchhound.benchmarks.hardware import cublas_function, cudnn_function, memory_test
 from benchhound.node import numa
 from benchhound.node.device import Device
+from benchhound.plan import workloads
 from benchhound.record import DeviceInfo
 
 BRIEF = ("num_warmup=0", "num_steps=2")
@@ -224,17 +226,7 @@ def test_the_built_in_calls_have_the_names_of_a_real_superbench_run():
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [
-        ((*LT, "shapes=32,32"), "triples"),
-        ((*LT, "shapes=64:32,32,32"), "rising range"),
-        ((*LT, "batch=1:4:1"), "rising range"),
-        ((*LT, "in_types=fp4e2m1"), "fp4e2m1"),
-        ((*BLAS, "config_json_str={"), "not JSON"),
-        ((*BLAS, 'config_json_str={"name": "cublasSgemm"}'), "'m'"),
-        (("nccl-bw", "maxbytes=lots"), "not a size"),
-        (("nccl-bw", "minbytes=2K", "maxbytes=1K"), "more than"),
-        (("tcp-connectivity",), "No host was named"),
-    ],
+    [((*LT, "in_types=fp4e2m1"), "fp4e2m1"), (("tcp-connectivity", "hostfile=absent"), "cannot be read")],
 )
 def test_what_cannot_be_run_says_why(arguments, words):
     heard = call(*arguments)
@@ -242,10 +234,15 @@ def test_what_cannot_be_run_says_why(arguments, words):
     assert words in heard.message
 
 
+def test_the_built_in_calls_may_be_given_as_a_parameter():
+    for name, built_in in (("cublas", cublas_function.built_in()), ("cudnn", cudnn_function.built_in(32))):
+        assert workloads.request([f"{name}-function"], [f"config_json_str={json.dumps(built_in)}"]).workloads
+
+
 @given(st.lists(st.dictionaries(st.text(), st.integers()), min_size=1), st.sampled_from(["", " ", ",\r\n"]))
 def test_configs_in_a_row_are_read_back(configs, between):
     configs = [{**each, "name": "f"} for each in configs]
-    assert functions.parse(between.join(map(json.dumps, configs))) == functions.parse(json.dumps(configs)) == configs
+    assert parse(between.join(map(json.dumps, configs))) == parse(json.dumps(configs)) == configs
 
 
 @given(st.integers(0, 3000), st.sampled_from([0.0, 0.01, 0.5, 1.0]))

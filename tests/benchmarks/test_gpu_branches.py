@@ -1,5 +1,6 @@
 """The GPU branches at their default sizes, on a GPU that has shapes and a memory limit but no values."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from support.paper_gpu import SECONDS_EACH, PaperGpu
 
 from benchhound.benchmarks import burn, products
 from benchhound.benchmarks.hardware import memory_test
+from benchhound.node.context import Failure
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +65,29 @@ def test_a_type_whose_kernel_is_missing_is_left_out(monkeypatch):
     monkeypatch.setattr(torch, "_scaled_mm", refuse)
     heard = on(PaperGpu(monkeypatch, 42, (8, 0)), "gemm-flops", "m=64", "n=64", "k=64")
     assert list(heard.facts["unsupported"]) == ["fp8_tc"]
+
+
+@pytest.mark.parametrize("forced", ["0", "1"])
+@pytest.mark.parametrize("read_already", [False, True])
+def test_the_environment_does_not_choose_the_precision(monkeypatch, request, forced, read_already):
+    def mm(a, b):
+        """As cuBLAS does it. fp16 has the significand of tf32."""
+        override = forced if read_already else os.environ.get("NVIDIA_TF32_OVERRIDE")
+        return a.half().float() if {"0": False, "1": True}.get(override, matmul.allow_tf32) else a
+
+    matmul, gpu = torch.backends.cuda.matmul, SimpleNamespace(is_gpu=True, torch="cpu")
+    matmul.allow_tf32 = True  # which is all that TORCH_ALLOW_TF32_CUBLAS_OVERRIDE does
+    monkeypatch.setattr(torch, "mm", mm)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", forced)
+    request.addfinalizer(lambda: setattr(matmul, "allow_tf32", False))
+    if read_already:
+        with pytest.raises(Failure, match="Unset it"):
+            products.select(gpu, "fp32")
+    else:
+        for name in ("fp32", "tf32"):
+            products.select(gpu, name)
+            assert products._rounds_to_tf32(gpu) == (name == "tf32")
 
 
 def test_mi300_gets_its_own_fp8(monkeypatch):

@@ -99,6 +99,19 @@ def test_events_agree_with_the_wall_clock():
     assert by_events == pytest.approx(time.perf_counter() - start, rel=0.1)
 
 
+def in_a_new_process(requests, **variables):
+    task = json.dumps([list(map(vars, real_gpus())), requests])
+    env = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])}
+    said = subprocess.check_output([sys.executable, "-c", IN_A_NEW_PROCESS, task], env=env, text=True, timeout=200)
+    return json.loads(said.splitlines()[-1])
+
+
+def test_fp32_is_fp32_whatever_the_environment_says():
+    request = ("gemm-flops", "precision=fp32", "m=2048", "n=2048", "k=2048")
+    (heard,) = in_a_new_process([request], NVIDIA_TF32_OVERRIDE="1", TORCH_ALLOW_TF32_CUBLAS_OVERRIDE="1")
+    assert (heard["outcome"], heard["message"]) == ("ok", "")
+
+
 def test_ranks_over_nccl():
     """With one GPU there is one rank, which still goes through torchrun and NCCL."""
     gpus = real_gpus()
@@ -110,10 +123,7 @@ def test_ranks_over_nccl():
         ("dist-inference", "num_steps=100"),
         ("dist-inference", "num_steps=100", "use_cuda_graph", "precision=float16"),
     ]
-    task = json.dumps([list(map(vars, gpus)), [(*each, f"ngpus={len(gpus)}") for each in requests]])
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])}
-    said = subprocess.check_output([sys.executable, "-c", IN_A_NEW_PROCESS, task], env=env, text=True, timeout=200)
-    for heard in json.loads(said.splitlines()[-1]):
+    for heard in in_a_new_process([(*each, f"ngpus={len(gpus)}") for each in requests]):
         assert (heard["outcome"], heard["message"], heard["facts"].get("backend")) == ("ok", "", "nccl")
 
 

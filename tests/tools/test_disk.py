@@ -72,11 +72,9 @@ exec {require("fio")} "$@" --verify_only=1
 @pytest.mark.parametrize(
     ("setting", "words"),
     [
-        ("rand_read_runtime=0", "nothing to measure"),
-        ("directory=relative", "absolute path"),
+        ("directory={folder}/absent", "no folder"),
         ("file_size=1e12", "no room"),
         ("block_devices={folder}/absent", "not a block device"),
-        ("block_devices=disk", "absolute paths"),
         ("numa=999", "no such NUMA node"),
     ],
 )

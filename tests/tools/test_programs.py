@@ -13,11 +13,15 @@ from benchhound.benchmarks.tools import perftest
 from benchhound.plan.catalogue import built_in
 
 TEN_HOSTS = "hosts=" + ",".join(f"node{number}.invalid" for number in range(10))
+WARNS_THEN_DIES = (
+    "10.0%  proc'd: 75 (52000 Gflop/s)   errors: 12  (WARNING!)  temps: 60 C\r"
+    "20.0%  proc'd: -1 (9 Gflop/s)   errors: 0  (DIED!)  temps: 60 C\n"
+)
 
 
 @pytest.mark.parametrize("name", [spec.name for spec in built_in() if spec.engine == "tool"])
 def test_a_missing_program_is_unsupported_and_says_how_to_get_it(bench, name):
-    heard = bench(name, gpus=[0, 1])
+    heard = bench(name, *[TEN_HOSTS] * name.startswith("gpcnet"), gpus=[0, 1])
     assert (heard.outcome, heard.cause) == ("unsupported", "missing_tool")
     assert any(verb in heard.message for verb in ("Install", "Build", "Download"))
 
@@ -92,6 +96,7 @@ def test_a_burn_is_reported_under_the_gpus_own_number(bench):
         (out.GPU_BURN.replace(": OK", ": FAULTY"), "wrong_answer"),
         (out.GPU_BURN.replace("errors: 0 ", "errors: 12  (WARNING!)", 1), "wrong_answer"),
         (out.GPU_BURN.replace("750 (52000 Gflop/s)   errors: 0 ", "-1 (9 Gflop/s)   errors: 0  (DIED!)"), "crashed"),
+        (WARNS_THEN_DIES, "wrong_answer"),
         (out.GPU_BURN.replace("50.0%", "5.0%").replace("100.0%", "10.0%"), "error"),
         ("done\n\nTested 1 GPUs:\n\tGPU 0: OK\n", "error"),
     ],
@@ -164,8 +169,6 @@ def test_hpl_passes_only_with_a_small_residual_of_the_problem_asked_for(bench, o
     ("text", "hosts", "outcome"),
     [
         (out.GPCNET, TEN_HOSTS, "ok"),
-        (out.GPCNET, "hosts=a.invalid,b.invalid", "unsupported"),
-        (out.GPCNET, TEN_HOSTS + ",-oProxyCommand", "unsupported"),
         (out.GPCNET, TEN_HOSTS + ",another.invalid", "error"),
         ("ERROR: this application must be run on at least 10 nodes\n", TEN_HOSTS, "unsupported"),
         (out.GPCNET.replace("1.25X", "0.0X"), TEN_HOSTS, "error"),

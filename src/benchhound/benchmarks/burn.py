@@ -13,6 +13,14 @@ from benchhound.record import Outcome
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _EXACT = 0  # the other problems are dense
 _PROBLEMS = 3
+_CPU_DEFAULT_BYTES = 1 << 30
+
+
+def memory_share(device: Device, percent: float | None) -> int:
+    """Bytes in this share of the free memory. By default a GPU is all but filled, and a host is not."""
+    free = device.free_memory()
+    default = 0.9 * free if device.is_gpu else min(_CPU_DEFAULT_BYTES, free / 4)
+    return int(default if percent is None else free * percent / 100)
 
 
 class Burn:

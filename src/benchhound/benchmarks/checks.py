@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import torch
 
+from benchhound import Context, WrongAnswer
+
 _LANES = 64  # words added at once: no byte of the sum can overflow
+
+
+def fail_and_go_on(ctx: Context, message: str) -> None:
+    """Settles the case as a wrong answer, whatever ends it, and lets it find out more."""
+    with contextlib.suppress(WrongAnswer):
+        ctx.verify(False, message)
 
 
 def count(mask: torch.Tensor) -> torch.Tensor:

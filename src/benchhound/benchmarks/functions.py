@@ -1,37 +1,20 @@
-"""What `cublas-function` and `cudnn-function` share: a JSON description of each call, and its timing."""
+"""What `cublas-function` and `cudnn-function` share: the name and the timing of each call."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Callable
 
 import torch
 
-from benchhound import Context, Unsupported
+from benchhound import Context
 from benchhound.benchmarks import checks, products, timing
+from benchhound.benchmarks.configs import Config
 
-Config = dict[str, Any]
 # The precision, the inputs, and the call, which must work on fp64 copies of the inputs too.
 Call = tuple[str, list[torch.Tensor], Callable[..., torch.Tensor]]
 
 _STEP_SECONDS = 0.01
-
-
-def parse(text: str) -> list[Config]:
-    """One JSON object, several in a row, or an array of them."""
-    found: list[Any] = []
-    rest = text.strip()
-    while rest:
-        try:
-            value, end = json.JSONDecoder().raw_decode(rest)
-        except ValueError as error:
-            raise Unsupported(f"config_json_str is not JSON: {error}.") from error
-        found += value if isinstance(value, list) else [value]
-        rest = rest[end:].lstrip(", \t\r\n")
-    if not found or not all(isinstance(each, dict) and isinstance(each.get("name"), str) for each in found):
-        raise Unsupported('config_json_str must hold JSON objects, each with a "name".')
-    return found
 
 
 def label(config: Config) -> str:
@@ -47,10 +30,7 @@ def measure(
     """For each config: its label, precision, worst row's error against fp64, and microseconds for a call."""
     for config in configs:
         ctx.phase(f"calling {config['name']}")
-        try:
-            precision, inputs, call = build(config)
-        except (KeyError, TypeError, ValueError) as error:
-            raise Unsupported(f"{json.dumps(config)} lacks a key or has a bad value: {error}.") from error
+        precision, inputs, call = build(config)
         products.select(ctx.device, precision)
         with products.trying():
             result, seconds = _time(ctx, lambda: call(*inputs), *counts)  # noqa: B023

@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from benchhound.benchmarks import checks
-from benchhound.node.context import Context, Unsupported
+from benchhound.node.context import Context, Failure, Unsupported
 from benchhound.node.device import Device
+from benchhound.record import Outcome
 
 _BLOCK_ELEMENTS = 1 << 22  # rows are checked in blocks, so that a check needs little memory
 _NO_KERNEL = re.compile(
@@ -86,8 +87,6 @@ def has_units_for(device: Device, name: str) -> bool:
     """Trying cannot show this for tf32 and bf16: the library quietly falls back to fp32 units."""
     if not device.is_gpu or torch.version.hip:
         return name != "tf32"
-    if name == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
-        return False
     return name not in ("tf32", "bf16") or torch.cuda.get_device_capability(device.torch)[0] >= 8
 
 
@@ -98,7 +97,7 @@ def select(device: Device, name: str) -> Precision:
     if not has_units_for(device, name):
         raise Unsupported(f"This {'GPU' if device.is_gpu else 'CPU'} does not offer {name}.")
     precision = PRECISIONS[name]
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision.tf32
+    use_tf32(device, precision.tf32)
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     if name.startswith("fp8") and device.is_gpu and "gfx94" in _architecture(device):
@@ -106,6 +105,26 @@ def select(device: Device, name: str) -> Precision:
         own = getattr(torch, f"float8_{name[3:]}fnuz", precision.dtype)
         return replace(precision, dtype=own, b_dtype=getattr(torch, "float8_e4m3fnuz", None))
     return precision
+
+
+def use_tf32(device: Device, wanted: bool) -> None:
+    """Decides how fp32 tensors are multiplied, whatever the environment says. Call it before the first product.
+
+    TORCH_ALLOW_TF32_CUBLAS_OVERRIDE only sets the default of torch's flag. NVIDIA_TF32_OVERRIDE is read by cuBLAS
+    and cuDNN themselves and beats the flag, so it has to go. NVIDIA does not say when they read it, hence the trial.
+    """
+    forced = os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
+    if forced in ("0", "1") and has_units_for(device, "tf32"):
+        opposite = torch.backends.cuda.matmul.allow_tf32 = forced == "0"
+        if _rounds_to_tf32(device) != opposite:
+            message = f"NVIDIA_TF32_OVERRIDE={forced} decides the precision of every fp32 product here. Unset it."
+            raise Failure(message, Outcome.UNSUPPORTED, "unsupported")  # not `Unsupported`, which skips one type only
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = wanted
+
+
+def _rounds_to_tf32(device: Device) -> bool:
+    just_over_one = torch.full((1024, 1024), 1 + 2.0**-16, device=device.torch)
+    return bool((torch.mm(just_over_one, torch.eye(1024, device=device.torch)) == 1).all())
 
 
 def _architecture(device: Device) -> str:

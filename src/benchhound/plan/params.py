@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from benchhound.errors import InputError, did_you_mean
@@ -56,7 +58,19 @@ def assign(specs: Sequence[Spec], settings: Sequence[str]) -> list[dict[str, Any
                 own[param.name] = parse(param, "true" if text is None else text)
             except ValueError as error:
                 raise InputError(f"{spec.name}: the parameter '{param.name}' {error}") from None
+    for spec, own in zip(specs, values, strict=True):
+        _check(spec, own)
     return values
+
+
+def _check(spec: Spec, values: dict[str, Any]) -> None:
+    try:
+        if spec.check:
+            spec.check(dict(values))
+    except ValueError as error:
+        raise InputError(f"{spec.name}: {error}") from None
+    except Exception as error:
+        raise InputError(f"{spec.name}: the spec's `check` failed with {error!r}. It may raise ValueError.") from error
 
 
 def _split(setting: str) -> tuple[str, str, str | None]:
@@ -83,6 +97,11 @@ def parse(param: Param, text: str) -> Any:
 
 
 def _parse_one(param: Param, text: str) -> Any:
+    if param.type is Path:
+        if not text:
+            raise ValueError("needs a path.")
+        # A case runs in an empty folder of its own. Path.expanduser would raise for an unknown user.
+        return str(Path(os.path.expanduser(text)).absolute())  # noqa: PTH111
     value = _convert(param.item_type, text)
     if param.choices:
         choices = {_fold(str(choice)): choice for choice in param.choices}

@@ -1,7 +1,7 @@
 """Reads the `@benchmark(...)` specs out of a Python file without running it.
 
 A benchmark file imports torch and the controller must not, so only the decorator call is evaluated,
-with those top-level constants and light imports that it mentions.
+with those top-level constants, functions and light imports that it mentions.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any, get_args
 from benchhound.errors import InputError
 from benchhound.spec import Metric, Param, Scope, Spec, benchmark
 
-_OURS = {"benchhound", "benchhound.spec", "benchhound.benchmarks.tools.shared_params"}
+_OURS = {"benchhound", "benchhound.spec", "benchhound.benchmarks.shared_params", "benchhound.benchmarks.configs"}
 
 
 def read_specs(source: bytes, filename: str, module: str) -> list[Spec]:
@@ -70,6 +70,8 @@ def _validate(spec: Spec, arguments: ast.arguments) -> None:
         raise ValueError(f"`scope` is one of {', '.join(get_args(Scope))}.")
     if not isinstance(spec.version, int) or not (callable(spec.timeout) or 0 < spec.timeout < float("inf")):
         raise ValueError("`version` must be a whole number and `timeout` a positive one.")
+    if not (spec.check is None or callable(spec.check)):
+        raise ValueError("`check` must be a function of the parameters.")
     taken = {argument.arg for argument in (*arguments.args, *arguments.kwonlyargs)}
     if not arguments.kwarg and (untaken := [param.name for param in spec.params if param.name not in taken]):
         raise ValueError(f"the function must take each parameter as an argument, and lacks '{untaken[0]}'.")
@@ -89,6 +91,8 @@ class _TopLevel:
                     self._definitions[name] = ast.copy_location(ast.Import([alias]), statement)
             elif isinstance(statement, ast.ImportFrom):
                 self._definitions.update({alias.asname or alias.name: statement for alias in statement.names})
+            elif isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
+                self._definitions[statement.name] = statement
             elif isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value:
                 targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
                 plain = ast.copy_location(ast.Assign([*targets], statement.value), statement)
@@ -104,6 +108,8 @@ class _TopLevel:
             statement = self._definitions.pop(name, None)
             if isinstance(statement, ast.Assign):
                 self._define(statement.value)
+            elif isinstance(statement, ast.FunctionDef):
+                self._define(statement)
             elif isinstance(statement, (ast.Import, ast.ImportFrom)):
                 module = statement.names[0].name if isinstance(statement, ast.Import) else statement.module or "."
                 if module not in _OURS and module.partition(".")[0] not in sys.stdlib_module_names:

@@ -6,7 +6,8 @@ import torch
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import functions, products
-from benchhound.benchmarks.functions import Call, Config
+from benchhound.benchmarks.configs import Config, check_each, parse, whole_numbers
+from benchhound.benchmarks.functions import Call
 from benchhound.node.device import Device
 
 _KEYS = ("m", "n", "k", "transa", "transb", "batchCount", "datatype", "use_tensor_core")
@@ -53,6 +54,7 @@ _TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
         Metric("name_<config>_error_rate", better="lower", may_be_zero=True),
     ],
     needs=["torch"],
+    check=lambda given: check_each(given["config_json_str"], [*_BUILT_IN, "cublasCgemm3m"], _check),
     verified="The last timed result of each call is compared row by row with the same product in fp64.",
 )
 def cublas_function(
@@ -68,7 +70,7 @@ def cublas_function(
 ) -> None:
     """The time of small and batched matrix products, real and complex."""
     torch.manual_seed(random_seed)
-    configs = built_in() if config_json_str is None else functions.parse(config_json_str)
+    configs = built_in() if config_json_str is None else parse(config_json_str)
     counts = (num_warmup, num_steps, num_in_step)
     for name, precision, error, times in functions.measure(ctx, configs, partial(_build, ctx.device), counts):
         limit = _TOLERANCES[precision] if eps is None else eps
@@ -87,13 +89,18 @@ def built_in() -> list[Config]:
     ]
 
 
+def _check(config: Config) -> None:
+    if not whole_numbers([config["m"], config["n"], config["k"], config.get("batchCount", 1)], minimum=1):
+        raise ValueError("m, n, k and batchCount must be positive whole numbers")
+    if config.get("datatype", "float") not in ("float", "half"):
+        raise ValueError("datatype is float or half")
+    if any(config.get(key, 0) not in (0, 1) for key in ("transa", "transb", "use_tensor_core")):
+        raise ValueError("transa, transb and use_tensor_core are each 0, 1, false or true")
+
+
 def _build(device: Device, config: Config) -> Call:
     name, (m, n, k), count = config["name"], (config[key] for key in "mnk"), config.get("batchCount", 1)
-    if name not in (*_BUILT_IN, "cublasCgemm3m"):
-        raise ValueError(f"the name is one of {', '.join(_BUILT_IN)}")
-    if min(m, n, k, count) < 1:
-        raise ValueError("sizes must be positive")
-    half = {"half": True, "float": False}[config.get("datatype", "float")]
+    half = config.get("datatype") == "half"
     tf32 = config.get("use_tensor_core") and products.has_units_for(device, "tf32")
     dtype = torch.complex64 if name.startswith("cublasC") else torch.float16 if half else torch.float32
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import products, timing
 
 _SHARED = [
@@ -26,7 +26,40 @@ _METRICS = [Metric("<type>_<batch>_<m>_<n>_<k>_flops", "TFLOPS", "higher")]
 _VERIFIED = (
     "For each shape, one product must equal an exact answer, and the timed ones must agree with fp64 row by row."
 )
-_MOST_SIZES = 1000
+_MOST_SIZES, _MOST_SHAPES = 1000, 100_000
+
+
+def _check(given: dict[str, Any]) -> None:
+    if given["shapes"] is not None:
+        _shapes(given["shapes"])
+    _batches(given["batch"])
+
+
+def _batches(text: str) -> list[int]:
+    return [0] if text.strip() == "0" else _range(text)
+
+
+def _shapes(text: str) -> list[tuple[int, ...]]:
+    sizes = re.findall(r"[^\s,\[\]]+", text)
+    if not sizes or len(sizes) % 3:
+        raise ValueError(f"shapes must be m,n,k triples, not '{text}'.")
+    triples = [list(map(_range, sizes[at : at + 3])) for at in range(0, len(sizes), 3)]
+    if (count := sum(len(m) * len(n) * len(k) for m, n, k in triples)) > _MOST_SHAPES:
+        raise ValueError(f"shapes gives {count:,} shapes, and the most is {_MOST_SHAPES:,}. Narrow its ranges.")
+    return [shape for triple in triples for shape in combinations(*triple)]
+
+
+def _range(text: str) -> list[int]:
+    match = re.fullmatch(r"([1-9][0-9]*)(?::([0-9]+)(?::([x+]?)([1-9][0-9]*))?)?", text.strip())
+    sizes: list[int] = []
+    if match:
+        size, stop, adds, step = int(match[1]), int(match[2] or match[1]), match[3] == "+", int(match[4] or 2)
+        while size <= stop and len(sizes) <= _MOST_SIZES:
+            sizes.append(size)
+            size = size + step if adds else size * step
+    if not 0 < len(sizes) <= _MOST_SIZES:
+        raise ValueError(f"'{text}' is not a size or a rising range, such as 512, 64:4096 or 64:256:+64.")
+    return sizes
 
 
 @benchmark(
@@ -34,6 +67,7 @@ _MOST_SIZES = 1000
     params=[*_SHARED, Param("in_types", None, "Input types (fp8e4m3; CPU: fp32).", many=True, choices=_TYPES)],
     metrics=_METRICS,
     needs=["torch"],
+    check=_check,
     verified=_VERIFIED,
 )
 def cublaslt_gemm(ctx: Context, in_types: list[str] | None, **rest: Any) -> None:
@@ -49,6 +83,7 @@ def cublaslt_gemm(ctx: Context, in_types: list[str] | None, **rest: Any) -> None
     ],
     metrics=_METRICS,
     needs=["torch"],
+    check=_check,
     verified=_VERIFIED,
 )
 def hipblaslt_gemm(ctx: Context, in_types: list[str] | None, **rest: Any) -> None:
@@ -59,7 +94,7 @@ def hipblaslt_gemm(ctx: Context, in_types: list[str] | None, **rest: Any) -> Non
 def _sweep(ctx: Context, types: list[str], shapes: str | None, batch: str, num_warmup: int, num_steps: int) -> None:
     sides = (2048, 4096, 8192) if ctx.device.is_gpu else (256, 512)
     sizes = _shapes(shapes) if shapes else [(side, side, side) for side in sides]
-    batches = [0] if batch.strip() == "0" else _range(batch)
+    batches = _batches(batch)
     # Torch calls it cublaslt on ROCm too. Before it had this switch, only fp8 and int8 went there.
     prefer = getattr(torch.backends.cuda, "preferred_blas_library", None)
     if ctx.device.is_gpu:
@@ -93,23 +128,3 @@ def _time(ctx: Context, name: str, count: int, shape: tuple[int, ...], warmups: 
     for part, result in pairs:
         products.verify_dense(ctx, name, precision, part, result)
     return seconds
-
-
-def _shapes(text: str) -> list[tuple[int, ...]]:
-    sizes = re.findall(r"[^\s,\[\]]+", text)
-    if not sizes or len(sizes) % 3:
-        raise Unsupported(f"shapes must be m,n,k triples, not '{text}'.")
-    return [shape for at in range(0, len(sizes), 3) for shape in combinations(*map(_range, sizes[at : at + 3]))]
-
-
-def _range(text: str) -> list[int]:
-    match = re.fullmatch(r"([1-9][0-9]*)(?::([0-9]+)(?::([x+]?)([1-9][0-9]*))?)?", text.strip())
-    sizes: list[int] = []
-    if match:
-        size, stop, adds, step = int(match[1]), int(match[2] or match[1]), match[3] == "+", int(match[4] or 2)
-        while size <= stop and len(sizes) <= _MOST_SIZES:
-            sizes.append(size)
-            size = size + step if adds else size * step
-    if not 0 < len(sizes) <= _MOST_SIZES:
-        raise Unsupported(f"'{text}' is not a size or a rising range, such as 512, 64:4096 or 64:256:+64.")
-    return sizes

@@ -6,7 +6,8 @@ import torch
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import functions, products
-from benchhound.benchmarks.functions import Call, Config
+from benchhound.benchmarks.configs import Config, check_each, parse, whole_numbers
+from benchhound.benchmarks.functions import Call
 from benchhound.node.device import Device
 
 _FORWARD, _DATA, _FILTER = (f"cudnnConvolution{way}" for way in ("Forward", "BackwardData", "BackwardFilter"))
@@ -36,6 +37,7 @@ _TOLERANCES = {"fp32": 5e-3, "tf32": 1e-1, "fp16": 1e-1}
     ],
     metrics=[Metric("name_<config>_time", "µs", "lower")],
     needs=["torch"],
+    check=lambda given: check_each(given["config_json_str"], _FIRST_FLOAT_ALGO, _check),
     verified="The last timed result of each call is compared plane by plane with the same convolution in fp64.",
 )
 def cudnn_function(
@@ -51,7 +53,7 @@ def cudnn_function(
     torch.manual_seed(random_seed)
     torch.backends.cudnn.benchmark = enable_auto_algo
     # On 32 images a CPU would take many minutes over half precision.
-    configs = built_in(32 if ctx.device.is_gpu else 1) if config_json_str is None else functions.parse(config_json_str)
+    configs = built_in(32 if ctx.device.is_gpu else 1) if config_json_str is None else parse(config_json_str)
     counts = (num_warmup, num_steps, num_in_step)
     for name, precision, error, times in functions.measure(ctx, configs, partial(_build, ctx.device), counts):
         limit = _TOLERANCES[precision]
@@ -85,17 +87,34 @@ def built_in(images: int) -> list[Config]:
     ]
 
 
+def _dims(config: Config) -> list[list[int]]:
+    """Of the data, the filter and the result. Going backwards to the data, the "input" is the gradient coming in."""
+    dims = [config["inputDims"], config["filterDims"], config["outputDims"]]
+    return dims[::-1] if config["name"] == _DATA else dims
+
+
+def _check(config: Config) -> None:
+    data, weight, result = dims = _dims(config)
+    pads, strides, gaps = steps = [config[key] for key in ("padA", "filterStrideA", "dilationA")]
+    if not whole_numbers(pads, minimum=0) or not all(whole_numbers(each, 1) for each in (*dims, strides, gaps)):
+        raise ValueError("sizes must be lists of positive whole numbers")
+    if not 1 <= len(pads) <= 3 or {*(len(each) - 2 for each in dims), *map(len, steps)} != {len(pads)}:
+        raise ValueError("padA, filterStrideA and dilationA each take 1 to 3 numbers, and the Dims two more")
+    sides = [
+        (side + 2 * pad - gap * (window - 1) - 1) // stride + 1
+        for side, window, pad, stride, gap in zip(data[2:], weight[2:], pads, strides, gaps)
+    ]
+    if data[1] != weight[1] or result != [data[0], weight[0], *sides]:
+        raise ValueError(f"the filter {weight} does not turn {data} into {result}")
+    if config.get("inputType", _FLOAT) not in (_FLOAT, _HALF):
+        raise ValueError(f"inputType is {_FLOAT} (float) or {_HALF} (half)")
+
+
 def _build(device: Device, config: Config) -> Call:
     name = config["name"]
-    if name not in _FIRST_FLOAT_ALGO:
-        raise ValueError(f"the name is one of {', '.join(_FIRST_FLOAT_ALGO)}")
-    half = {_FLOAT: False, _HALF: True}[config.get("inputType", _FLOAT)]
+    half = config.get("inputType") == _HALF
     tf32 = config.get("tensorOp") and products.has_units_for(device, "tf32")
-    # Going backwards to the data, the "input" is the gradient that comes in.
-    keys = ("outputDims", "filterDims", "inputDims") if name == _DATA else ("inputDims", "filterDims", "outputDims")
-    if min(size for key in keys for size in config[key]) < 1:
-        raise ValueError("sizes must be positive")
-    inputs = [torch.randn(config[key], dtype=torch.float16 if half else None, device=device.torch) for key in keys]
+    inputs = [torch.randn(dims, dtype=torch.float16 if half else None, device=device.torch) for dims in _dims(config)]
     geometry = (config["filterStrideA"], config["padA"], config["dilationA"], False, [0] * len(config["padA"]), 1)
 
     def call(data: torch.Tensor, weight: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:

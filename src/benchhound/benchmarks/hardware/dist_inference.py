@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
 from benchhound.benchmarks import checks, products, timing
+from benchhound.benchmarks.shared_params import RANKS
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
 
@@ -33,7 +34,7 @@ _PERCENTILES = ("50", "90", "95", "99", "99.9")
         Param("num_steps", None, "Timed steps (10000; CPU: 200).", int, minimum=1),
         Param("use_cuda_graph", False, "Replay each step as a graph."),
         Param("use_pytorch", False, "No effect: it always runs in torch."),
-        Param("ngpus", None, "Ranks (one for each GPU; 2 on the CPU).", int, minimum=1, maximum=64),
+        RANKS,
     ],
     metrics=[Metric("step_times", "ms", "lower"), *[Metric(f"step_times_{at}", "ms", "lower") for at in _PERCENTILES]],
     needs=["torch"],

@@ -3,11 +3,10 @@ from __future__ import annotations
 from time import monotonic
 
 from benchhound import Context, Metric, Param, benchmark
-from benchhound.benchmarks import products
-from benchhound.benchmarks.burn import Burn
+from benchhound.benchmarks import checks, products
+from benchhound.benchmarks.burn import Burn, memory_share
 
 _SAMPLE_SECONDS = 0.25
-_CPU_DEFAULT_BYTES = 1 << 30
 
 
 @benchmark(
@@ -52,17 +51,16 @@ def gpu_burn(
     side = side or products.fitting_side(device, chosen)
     with products.trying():
         burn = Burn(device, chosen, side)
+    errors = _tally(ctx, burn, precision, known=0)
     burn.prove_checker()
-    free = device.free_memory()
-    default = 0.9 * free if device.is_gpu else min(_CPU_DEFAULT_BYTES, free / 4)
-    filled = burn.fill(int(default if memory is None else free * memory / 100))
-    ctx.note(precision=precision, side=side, bytes_filled=filled)
+    ctx.note(precision=precision, side=side, bytes_filled=burn.fill(memory_share(device, memory)))
 
     ctx.phase("burning")
     rates: list[float] = []
     batch, busy, start = 3, 0.0, monotonic()
     while not rates or monotonic() - start < time:
         seconds = sum(device.time(burn.step, batch))
+        errors = _tally(ctx, burn, precision, errors)
         busy += seconds
         rates.append(batch * burn.operations_per_product / seconds / 1e9)
         batch = max(1, min(1000, round(batch * min(time, _SAMPLE_SECONDS) / seconds)))
@@ -71,15 +69,29 @@ def gpu_burn(
     ctx.note(products=burn.products)
 
     ctx.phase("reading memory back")
-    exact, repeat = burn.errors()
     # A wrong product still sitting in its slot has been counted once already.
-    stored = 0 if exact or repeat else burn.check_memory()
-    errors = exact + repeat + stored
-    ctx.report("errors", errors)
-    ctx.report(f"gpu_{device.index}_pass", int(errors == 0))
+    counts = (*burn.errors(), 0 if errors else burn.check_memory())
+    _report(ctx, sum(counts))
     ctx.report("abort", 0)
-    ctx.verify(
-        errors == 0,
+    ctx.verify(not any(counts), _describe(burn, precision, *counts))
+
+
+def _tally(ctx: Context, burn: Burn, precision: str, known: int) -> int:
+    """Wrong words so far. New ones go out at once, since a GPU that computes wrongly may soon crash or hang."""
+    exact, repeat = burn.errors()
+    if exact + repeat > known:
+        _report(ctx, exact + repeat)
+        checks.fail_and_go_on(ctx, _describe(burn, precision, exact, repeat, stored=0))
+    return exact + repeat
+
+
+def _report(ctx: Context, errors: int) -> None:
+    ctx.report("errors", errors)
+    ctx.report(f"gpu_{ctx.device.index}_pass", int(not errors))
+
+
+def _describe(burn: Burn, precision: str, exact: int, repeat: int, stored: int) -> str:
+    return (
         f"Wrong words in {burn.products:,} {precision} products: {exact:,} against the exact answer, "
-        f"{repeat:,} between repeats, {stored:,} while stored in memory. Expected none.",
+        f"{repeat:,} between repeats, {stored:,} while stored in memory. Expected none."
     )

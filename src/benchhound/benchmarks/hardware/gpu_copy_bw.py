@@ -63,8 +63,9 @@ def gpu_copy_bw(
         involved = [device for device in devices if any(_touches(copy, device) for copy in copies)]
         seconds, wrong = transfers.measure(copies, involved, num_warm_up, num_loops, _ROUNDS)
         measured += 1
-        if wrong:  # go on, since which routes fail tells a bad GPU from a bad link
+        if wrong:  # which routes fail tells a bad GPU from a bad link
             faults.append(f"{wrong:,} in {name}")
+            checks.fail_and_go_on(ctx, f"Words changed: {faults[-1]}.")
         else:
             ctx.report(f"{name}_bw", samples=[counted / each / 1e9 for each in seconds])
     if not measured:

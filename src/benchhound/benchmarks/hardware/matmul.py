@@ -7,6 +7,7 @@ import torch.distributed as dist
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
 from benchhound.benchmarks import checks, products, timing
+from benchhound.benchmarks.shared_params import RANKS
 from benchhound.node.device import Device, Work
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
@@ -44,7 +45,7 @@ def matmul(ctx: Context, mode: str, **rest: Any) -> None:
             "Split the sums and add them up, or split the rows and gather them.",
             choices=["allreduce", "allgather"],
         ),
-        Param("ngpus", None, "Ranks (one for each GPU; 2 on the CPU).", int, minimum=1, maximum=64),
+        RANKS,
     ],
     metrics=[Metric("allreduce_time", "ms", "lower"), Metric("allgather_time", "ms", "lower")],
     needs=["torch"],

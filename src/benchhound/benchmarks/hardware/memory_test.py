@@ -7,10 +7,10 @@ import torch
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import checks
+from benchhound.benchmarks.burn import memory_share
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
 
-_CPU_DEFAULT_BYTES = 1 << 30
 _GPU_BLOCK_WORDS, _CPU_BLOCK_WORDS = 1 << 24, 1 << 20
 
 # Each fills a block from the position of its first word and the number of the pass.
@@ -45,10 +45,8 @@ def memory_test(ctx: Context, memory: float | None, time: float) -> None:
     """Write patterns to the device's memory and read them back."""
     device = ctx.device
     block_words = _GPU_BLOCK_WORDS if device.is_gpu else _CPU_BLOCK_WORDS
-    free = device.free_memory()
-    default = 0.9 * free if device.is_gpu else min(_CPU_DEFAULT_BYTES, free / 4)
     # Three blocks stay free for the expected values and the comparison.
-    words = max(2, min(int(default if memory is None else free * memory / 100) // 8, free // 8 - 3 * block_words))
+    words = max(2, min(memory_share(device, memory) // 8, device.free_memory() // 8 - 3 * block_words))
     ctx.phase("taking memory")
     blocks = {
         start: device.empty(min(block_words, words - start), torch.int64) for start in range(0, words, block_words)

@@ -1,10 +1,10 @@
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
 from benchhound.benchmarks.collectives import Collective
+from benchhound.benchmarks.shared_params import RANKS, byte_count, check_byte_range
 from benchhound.node.device import Device, Work
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
@@ -25,7 +25,7 @@ _PARAMS = [
         "Collectives to measure.",
         choices=["allreduce", "allgather", "broadcast", "reduce", "reducescatter", "alltoall"],
     ),
-    Param("ngpus", None, "Ranks (one for each GPU; 2 on the CPU).", int, minimum=1, maximum=64),
+    RANKS,
     Param("minbytes", "8", "The smallest size. K, M and G count in 1024s."),
     Param("maxbytes", None, "The largest size (8G, or a quarter of the smallest GPU; CPU: 4M).", str),
     Param("stepfactor", 2, "Each size is this many times the last.", minimum=2),
@@ -41,29 +41,27 @@ _METRICS = [
     Metric("<operation>_<bytes>_algbw", "GB/s", "higher"),
     Metric("<operation>_<bytes>_time", "µs", "lower"),
 ]
-_VERIFIED = "At each size every rank compares every element with a whole-number answer worked out on the host."
+_SPEC: dict[str, Any] = {
+    "params": _PARAMS,
+    "metrics": _METRICS,
+    "needs": ["torch"],
+    "scope": "all_devices",
+    "check": check_byte_range,
+    "verified": "At each size every rank compares every element with a whole-number answer worked out on the host.",
+}
 
 
-@benchmark("nccl-bw", params=_PARAMS, metrics=_METRICS, needs=["torch"], scope="all_devices", verified=_VERIFIED)
-@benchmark("rccl-bw", params=_PARAMS, metrics=_METRICS, needs=["torch"], scope="all_devices", verified=_VERIFIED)
+@benchmark("nccl-bw", **_SPEC)
+@benchmark("rccl-bw", **_SPEC)
 def nccl_bw(
     ctx: Context, ngpus: int | None, minbytes: str, maxbytes: str | None, stepfactor: int, check: int, **rest: Any
 ) -> None:
     """Collective bandwidth and latency between the node's GPUs, or through gloo on the CPU."""
     fitting = min(8 << 30, *(gpu.memory // 4 for gpu in ctx.group)) if ctx.group[0].is_gpu else 4 << 20
-    smallest = _bytes(minbytes)
-    largest = _bytes(maxbytes) if maxbytes else max(smallest, fitting)
+    smallest = byte_count(minbytes)
+    largest = byte_count(maxbytes) if maxbytes else max(smallest, fitting)
     sizes = [size for power in range(64) if (size := smallest * stepfactor**power) <= largest]
-    if not sizes:
-        raise Unsupported(f"minbytes ({minbytes}) is more than maxbytes ({maxbytes}).")
     leader.run(ctx, ngpus, _sweep, sizes=sizes, **rest)
-
-
-def _bytes(text: str) -> int:
-    match = re.fullmatch(r"([1-9][0-9]*)([KMG]?)", text.strip().upper())
-    if not match:
-        raise Unsupported(f"'{text}' is not a size. Write one such as 4096, 64K, 16M or 8G.")
-    return int(match[1]) << 10 * " KMG".index(match[2] or " ")
 
 
 def _sweep(

@@ -7,6 +7,7 @@ import torch.distributed as dist
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import checks, products, timing
+from benchhound.benchmarks.shared_params import RANKS
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
 
@@ -32,7 +33,7 @@ _ROLES = {
         Param("kernel", ["mul", "matmul"], "Kernels to overlap.", choices=["mul", "matmul"]),
         Param("num_warmup", 0, "Untimed steps, after the first two.", minimum=0),
         Param("num_steps", None, "Timed steps of 100 all-reduces (three seconds of them).", int, minimum=1),
-        Param("ngpus", None, "Ranks (one for each GPU; 2 on the CPU).", int, minimum=1, maximum=64),
+        RANKS,
     ],
     metrics=[Metric("mul_time", "ms", "lower"), Metric("matmul_time", "ms", "lower")],
     needs=["torch"],

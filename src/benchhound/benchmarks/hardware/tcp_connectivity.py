@@ -6,6 +6,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
 from benchhound.node.context import Failure
@@ -14,11 +15,16 @@ from benchhound.record import Outcome
 _MOST_AT_ONCE = 64
 
 
+def _check(given: dict[str, Any]) -> None:
+    if not given["hosts"] and not given["hostfile"]:
+        raise ValueError("no host was named. Give -p hosts=A,B or -p hostfile=PATH.")
+
+
 @benchmark(
     "tcp-connectivity",
     params=[
         Param("hosts", None, "Names or addresses to connect to.", str, many=True),
-        Param("hostfile", None, "Full path of a file on the node with one host a line.", str),
+        Param("hostfile", None, "A file on the node with one host a line.", Path),
         Param("port", 22, "The port on every host.", minimum=1, maximum=65535),
         Param("count", 10, "Connections to each host.", minimum=1),
         Param("timeout", 1.0, "Seconds to wait for each.", minimum=0.001, maximum=3600),
@@ -31,6 +37,7 @@ _MOST_AT_ONCE = 64
         *[Metric(f"<host>_time_{statistic}", "ms", "lower") for statistic in ("min", "max", "avg")],
     ],
     scope="node",
+    check=_check,
     verified="Every connection must complete its handshake. One that does not fails the case and names the host.",
 )
 def tcp_connectivity(
@@ -39,7 +46,7 @@ def tcp_connectivity(
     """Whether, and how fast, this node opens TCP connections to the hosts you name."""
     names = list(dict.fromkeys([*(hosts or []), *(_read(hostfile) if hostfile else [])]))
     if not names:
-        raise Unsupported("No host was named. Give -p hosts=A,B or -p hostfile=PATH.")
+        raise Unsupported(f"The hostfile {hostfile} names no host.")
     ctx.phase("connecting")
     troubles = []
     with ThreadPoolExecutor(parallel if parallel > 0 else _MOST_AT_ONCE) as pool:
@@ -60,10 +67,10 @@ def tcp_connectivity(
 
 def _read(hostfile: str) -> list[str]:
     """The first word of each line, so that an MPI host file with `slots=8` will do."""
-    path = Path(hostfile).expanduser()
-    if not path.is_absolute():
-        raise Unsupported(f"The node opens hostfile itself, so give its full path, not '{hostfile}'.")
-    data = path.read_bytes()
+    try:
+        data = Path(hostfile).read_bytes()
+    except OSError as error:
+        raise Unsupported(f"The hostfile {hostfile} cannot be read on this node: {error.strerror}.") from error
     text = data.decode(
         "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
     )

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
+from benchhound.benchmarks.shared_params import BIN_DIR, NUMA
 from benchhound.benchmarks.tools import disks, runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, entries, entry, json_object, number
-from benchhound.benchmarks.tools.shared_params import BIN_DIR, NUMA
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
 
@@ -50,10 +50,18 @@ class Job:
         return ["read", "write"] if self.mode.endswith("rw") else ["write" if self.writes else "read"]
 
 
+def _check(given: dict[str, Any]) -> None:
+    if not any(given[f"{job}_runtime"] for job in _JOBS):
+        raise ValueError("every job's runtime is 0, so there is nothing to measure.")
+    # What may be overwritten must not depend on the working directory.
+    if relative := [name for name in given["block_devices"] if not Path(name).is_absolute()]:
+        raise ValueError(f"block_devices takes absolute paths such as /dev/nvme1n1, not '{relative[0]}'.")
+
+
 @benchmark(
     "disk-benchmark",
     params=[
-        Param("directory", None, "Folder on the node for the scratch file (the temporary folder)."),
+        Param("directory", None, "Folder on the node for the scratch file (the temporary folder).", Path),
         Param("file_size", 1024, "MiB in the scratch file, and in the pass that `verify` reads back.", minimum=1),
         Param("block_devices", [], "Test these devices instead of a scratch file."),
         Param("destroy_data", False, "Allow writing to `block_devices`. Everything on them is lost."),
@@ -93,6 +101,7 @@ class Job:
             + sum(seconds for name, seconds in given.items() if name.endswith("time"))
         )
     ),
+    check=_check,
     verified="A scratch file is written with checksums and read back, as is a device with `verify`. "
     "Every job must end without an I/O error.",
 )
@@ -102,8 +111,6 @@ def disk_benchmark(ctx: Context, bin_dir: str | None, numa: int | None, **given:
     runner.bind(numa)
     # A scratch file is always written first: reading a hole never reaches the disk.
     planned = jobs({**given, "verify": given["verify"] or (None if given["block_devices"] else "crc32c")})
-    if not any(job.name in _JOBS for job in planned):
-        raise Unsupported("Every job's runtime is 0, so there is nothing to measure.")
 
     def measure(target: tuple[str, str]) -> None:
         label, filename = target
@@ -178,8 +185,6 @@ def parse(text: str, device: str, job: Job) -> Reading:
 @contextlib.contextmanager
 def _devices(names: list[str], writing: list[str], destroy_data: bool) -> Iterator[dict[str, str]]:
     """All are checked before any is touched."""
-    if relative := [name for name in names if not Path(name).is_absolute()]:
-        raise Unsupported(f"block_devices takes absolute paths such as /dev/nvme1n1, not '{relative[0]}'.")
     paths = list({disks.device_number(path): path for path in (Path(name).resolve() for name in names)}.values())
     if writing and not destroy_data:
         raise Unsupported(
@@ -194,9 +199,9 @@ def _devices(names: list[str], writing: list[str], destroy_data: bool) -> Iterat
 
 @contextlib.contextmanager
 def _scratch_file(ctx: Context, directory: str | None, size: int) -> Iterator[dict[str, str]]:
-    folder = Path(directory or tempfile.gettempdir()).expanduser()
-    if not folder.is_absolute() or not folder.is_dir():
-        raise Unsupported(f"directory must be the absolute path of a folder on the node, and '{folder}' is not.")
+    folder = Path(directory or tempfile.gettempdir())
+    if not folder.is_dir():
+        raise Unsupported(f"There is no folder {folder} on this node. Name one with -p directory=FOLDER.")
     kind = disks.file_system(folder)
     ctx.note(file_system=kind)
     if kind in ("tmpfs", "ramfs"):

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number, whole_lines
-from benchhound.benchmarks.tools.shared_params import BIN_DIR
 
 GPCNET = runner.Tool(
     "Build github.com/netbench/GPCNET with your MPI and give -p bin_dir= its folder.", r"Tests (v\d\S*)"
@@ -29,7 +29,6 @@ _ROWS = {
         "Multiple Allreduce": "multiple_allreduce_x",
     },
 }
-_LEAST_NODES = {"network_test": 2, "network_load_test": 10}
 _PARAMS = [
     Param("hosts", [], "The nodes on which mpirun starts it. Each needs the program at the same path."),
     Param("proc_num", 1, "Ranks on each node.", minimum=1),
@@ -48,6 +47,7 @@ _VERIFIED = "It must have run on all the nodes named, and every row must have a 
     ],
     scope="node",
     timeout=1800,
+    check=lambda given: _check_hosts(given["hosts"], least=2),
     verified=_VERIFIED,
 )
 def network_test(ctx: Context, **given: Any) -> None:
@@ -61,6 +61,7 @@ def network_test(ctx: Context, **given: Any) -> None:
     metrics=[Metric("<pattern>_x_<avg|99%>", "x", "lower")],
     scope="node",
     timeout=3600,
+    check=lambda given: _check_hosts(given["hosts"], least=10),
     verified=_VERIFIED,
 )
 def network_load_test(ctx: Context, **given: Any) -> None:
@@ -95,12 +96,15 @@ def parse(text: str, program: str, nodes: int) -> Reading:
     return reading
 
 
+def _check_hosts(hosts: list[str], least: int) -> None:
+    if len(set(hosts)) < least:
+        raise ValueError(f"it needs {least} nodes or more, and -p hosts= names {len(set(hosts))}.")
+    if odd := [host for host in hosts if not re.fullmatch(r"\w[\w.-]*", host, re.A)]:
+        raise ValueError(f"hosts takes host names, not '{odd[0]}'.")
+
+
 def _measure(ctx: Context, name: str, hosts: list[str], proc_num: int, bin_dir: str | None) -> None:
     program = runner.Program(ctx, GPCNET, name, bin_dir)
     hosts = list(dict.fromkeys(hosts))
-    if len(hosts) < _LEAST_NODES[name]:
-        raise Unsupported(f"{name} needs {_LEAST_NODES[name]} nodes or more, and -p hosts= names {len(hosts)}.")
-    if odd := [host for host in hosts if not re.fullmatch(r"\w[\w.-]*", host, re.A)]:
-        raise Unsupported(f"hosts takes host names, not '{odd[0]}'.")
     launcher = argv(runner.mpirun(), hosts, proc_num)
     program.run([], lambda text: parse(text, name, len(hosts)), launcher=launcher, env=runner.MPI_AS_ROOT)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchhound import Context, Metric, Param, WrongAnswer, benchmark
+from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number
-from benchhound.benchmarks.tools.shared_params import BIN_DIR
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
 
@@ -68,10 +68,11 @@ def parse(text: str, indices: Sequence[int]) -> Reading:
         counts = " ".join(errors[position] for _, errors in progress)
         own = [number(rate) for done, _ in progress for rate in re.findall(r"\((\S+) Gflop/s", done[position])]
         failure: Failure | None = None
-        if "DIED" in counts:  # the count of errors that follows a death means nothing
-            failure = Failure(f"gpu_burn's worker on GPU {index} died.", Outcome.CRASHED, "device_error")
-        elif "WARNING" in counts or (finished and verdicts[position] == "FAULTY"):
+        alive, died, _ = counts.partition("DIED")  # the count of errors that follows a death means nothing
+        if "WARNING" in alive or (finished and not died and verdicts[position] == "FAULTY"):
             failure = WrongAnswer(f"gpu_burn found wrong results on GPU {index}.")
+        elif died:
+            failure = Failure(f"gpu_burn's worker on GPU {index} died.", Outcome.CRASHED, "device_error")
         elif len(verdicts) == len(indices) and not any(own):
             message = f"gpu_burn finished no product on GPU {index}. Raise -p time."
             failure = Failure(message, Outcome.ERROR, "no_work")

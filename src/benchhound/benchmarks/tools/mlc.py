@@ -3,9 +3,9 @@ from __future__ import annotations
 import re
 
 from benchhound import Context, Metric, Param, benchmark
+from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, matrix, number, whole_lines
-from benchhound.benchmarks.tools.shared_params import BIN_DIR
 
 MLC = runner.Tool(
     "Download Intel Memory Latency Checker from intel.com and give -p bin_dir= its folder.",

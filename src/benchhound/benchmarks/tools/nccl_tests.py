@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
+from benchhound.benchmarks.shared_params import BIN_DIR, NUMA, check_byte_range
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
-from benchhound.benchmarks.tools.shared_params import BIN_DIR, NUMA
 
 _VERSION = r"[nr]ccl-tests version (\S+)"
 NCCL_TESTS = runner.Tool("Build github.com/NVIDIA/nccl-tests and give -p bin_dir= its build folder.", _VERSION)
@@ -58,13 +58,13 @@ _METRICS = [
 _VERIFIED = "The program compares every size's result with the expected data, unless `check` is 0."
 
 
-@benchmark("nccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", verified=_VERIFIED)
+@benchmark("nccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", check=check_byte_range, verified=_VERIFIED)
 def nccl_bw(ctx: Context, **given: Any) -> None:
     """Bandwidth of collectives between this node's GPUs, by nccl-tests."""
     _measure(ctx, NCCL_TESTS, given)
 
 
-@benchmark("rccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", verified=_VERIFIED)
+@benchmark("rccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", check=check_byte_range, verified=_VERIFIED)
 def rccl_bw(ctx: Context, **given: Any) -> None:
     """Bandwidth of collectives between this node's GPUs, by rccl-tests."""
     _measure(ctx, RCCL_TESTS, given)

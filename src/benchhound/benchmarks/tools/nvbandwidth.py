@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
+from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, matrix, number, whole_lines
-from benchhound.benchmarks.tools.shared_params import BIN_DIR
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
 
@@ -19,6 +19,11 @@ _SWITCHES = {
     "disable_affinity": "--disableAffinity",
     "use_mean": "--useMean",
 }
+
+
+def _check(given: dict[str, Any]) -> None:
+    if odd := [case for case in given["test_cases"] if not re.fullmatch(r"[a-z]\w*", case)]:
+        raise ValueError(f"test_cases takes names from `nvbandwidth -l`, not '{odd[0]}'.")
 
 
 @benchmark(
@@ -40,14 +45,13 @@ _SWITCHES = {
     ],
     scope="all_devices",
     timeout=1800,
+    check=_check,
     verified="The program checks a pattern after each copy. A case asked for by name must have a result.",
 )
 def nvbandwidth(ctx: Context, **given: Any) -> None:
     """Copy bandwidth and latency between the host and every GPU, by nvbandwidth."""
     program = runner.Program(ctx, NVBANDWIDTH, "nvbandwidth", given["bin_dir"])
     indices = [gpu.index for gpu in runner.gpus(ctx, program)]
-    if odd := [case for case in given["test_cases"] if not re.fullmatch(r"[a-z]\w*", case)]:
-        raise Unsupported(f"test_cases takes names from `nvbandwidth -l`, not '{odd[0]}'.")
     ctx.note(data_checked=not given["skip_verification"])
     program.run(argv(given), lambda text: parse(text, given["test_cases"], indices))
 

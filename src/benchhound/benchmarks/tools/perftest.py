@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Callable
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
-from benchhound.benchmarks.tools.shared_params import BIN_DIR
 from benchhound.node import host
 
 PERFTEST = runner.Tool(

@@ -17,7 +17,7 @@ from typing import Any, Callable, TypeVar
 
 from benchhound.benchmarks.tools.reading import Reading, Unreadable
 from benchhound.node import endings, host
-from benchhound.node.context import Context, Failure, Unsupported
+from benchhound.node.context import Context, Failure, Unsupported, WrongAnswer
 from benchhound.node.output import Output
 from benchhound.record import DeviceInfo, Outcome
 
@@ -91,9 +91,10 @@ class Program:
                     self._ctx.report(name, value)
             except Failure as implausible:
                 failure = failure or implausible
+        # The checks above are the evidence. Wrong data then stands, even if the case's next program hangs.
+        self._ctx.verify(not isinstance(failure, WrongAnswer), str(failure))
         if failure:
             raise failure
-        self._ctx.verify(True, "")  # the checks above are the evidence
 
     def exited(self, ended: Ended, about: str = "") -> Failure:
         problem = endings.from_exit(ended.status, ended.output, is_command=False, oom_killer_ran=False)
@@ -113,14 +114,11 @@ class Program:
 
 
 def find(name: str, how_to_get: str, bin_dir: str | None = None) -> str:
-    # A relative folder would be read against the case's empty scratch directory.
-    if bin_dir and not Path(bin_dir).expanduser().is_absolute():
-        raise Unsupported(f"bin_dir must be an absolute path on the node, not '{bin_dir}'.")
     folders = [Path(sys.executable).parent]  # conda puts programs beside the interpreter
     if prefix := os.environ.get("SB_MICRO_PATH"):
         folders.append(Path(prefix) / "bin")
     search = os.pathsep.join([os.environ.get("PATH", os.defpath), *map(str, folders)])
-    if found := shutil.which(str(Path(bin_dir).expanduser() / name)) if bin_dir else shutil.which(name, path=search):
+    if found := shutil.which(str(Path(bin_dir, name))) if bin_dir else shutil.which(name, path=search):
         return str(Path(found).absolute())
     where = f"There is no executable {name} in {bin_dir}" if bin_dir else f"{name} is not on PATH"
     raise Failure(f"{where}. {how_to_get}", Outcome.UNSUPPORTED, "missing_tool")
@@ -154,7 +152,7 @@ def wait(process: subprocess.Popen[bytes]) -> Ended:
 
 
 def for_each(items: Iterable[Item], measure: Callable[[Item], None]) -> None:
-    """One bad adapter or disk does not hide the others' results. The first failure is raised at the end."""
+    """One bad adapter or disk does not hide the others' results. The gravest failure is raised at the end."""
     failures = []
     for item in items:
         try:
@@ -163,9 +161,9 @@ def for_each(items: Iterable[Item], measure: Callable[[Item], None]) -> None:
             print(failure, flush=True)
             failures.append(failure)
     if failures:
-        first = max(failures, key=lambda failure: failure.outcome.failed)
+        gravest = max(failures, key=lambda each: (each.outcome is Outcome.WRONG_ANSWER, each.outcome.failed))
         others = f" ({len(failures) - 1} more did not pass: see the log.)" if failures[1:] else ""
-        raise Failure(f"{first}{others}", first.outcome, first.cause)
+        raise Failure(f"{gravest}{others}", gravest.outcome, gravest.cause)
 
 
 def gpus(ctx: Context, program: Program) -> list[DeviceInfo]:
