@@ -52,6 +52,8 @@ def test_each_fault_is_laid_on_its_own_gpu_and_the_verdict_fits_a_screen(hound, 
         (uuid(6), "recovery", "needs_reset"),
         (uuid(7), "xid/48", "xid"),
     }
+    summary = hound("diagnose", "run/results-summary.jsonl", "--json")
+    assert (summary.status, [finding["metric"] for finding in summary.findings]) == (1, ["gpu-health/return_code"])
     assert any("thermally throttled at 91 °C" in finding["message"] for finding in stored.findings)
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from benchhound.errors import InputError
-from benchhound.judge.fleet import siblings
+from benchhound.judge import health
 from benchhound.judge.verdict import RunVerdict, judge
 from benchhound.node.wire import Job
 from benchhound.plan import cases, second_opinion
@@ -14,7 +14,7 @@ from benchhound.record import Case, Inventory, Outcome, Record
 from benchhound.report import html
 from benchhound.report.progress import Progress
 from benchhound.store import files, summary
-from benchhound.store.run_directory import RECORDS, REPORT, SUMMARY, RunDirectory
+from benchhound.store.run_directory import RECORDS, REPORT, SUMMARY, Manifest, RunDirectory
 from benchhound.workflows import check
 from benchhound.workflows.session import Session
 
@@ -28,7 +28,7 @@ def complete(run: RunDirectory, progress: Progress) -> RunVerdict:
             _measure(run, progress)
         finally:
             verdict = verdict_of_run(run)
-            files.write_atomically(run.path / SUMMARY, summary.render(planned_records(run, verdict)))
+            files.write_atomically(run.path / SUMMARY, summary.render(_as_judged(run, verdict)))
             files.write_atomically(run.path / REPORT, html.run_report(run.manifest, verdict))
     return verdict
 
@@ -36,14 +36,28 @@ def complete(run: RunDirectory, progress: Progress) -> RunVerdict:
 def verdict_of_run(run: RunDirectory, command: str | None = None) -> RunVerdict:
     """The same for a run that has just ended and for a stored one. `command` judges it as if that had made it."""
     manifest = replace(run.manifest, command=command or run.manifest.command)
-    peers = [siblings.examine] if manifest.command == "check" else []
-    return siblings.without_repeats(judge(run.plan, run.records, [*peers, *check.examiners(manifest)]))
+    if not _compares_speeds(manifest):
+        return judge(run.plan, run.records, check.examiners(manifest))
+    from benchhound.judge.fleet import siblings
+
+    return siblings.without_repeats(judge(run.plan, run.records, [siblings.examine, *check.examiners(manifest)]))
 
 
 def planned_records(run: RunDirectory, verdict: RunVerdict) -> list[Record]:
     """Without second opinions, so that a node that needed one has the same keys as any other."""
     extra = {case.id for case in run.plan.cases if second_opinion.is_one(case, run.plan)}
     return [record for node in verdict.nodes for record in node.records if record.case not in extra]
+
+
+def _as_judged(run: RunDirectory, verdict: RunVerdict) -> list[Record]:
+    """The summary has no room for health readings, so their return codes must say what they showed."""
+    nodes = {node.node: node for node in verdict.nodes}
+    return [health.as_judged(record, nodes[record.node]) for record in planned_records(run, verdict)]
+
+
+def _compares_speeds(manifest: Manifest) -> bool:
+    """That takes NumPy, which a prolog should not have to wait for."""
+    return manifest.command == "check" and any(w.benchmark not in health.BENCHMARKS for w in manifest.plan.workloads)
 
 
 def _measure(run: RunDirectory, progress: Progress) -> None:
@@ -70,8 +84,10 @@ def _done(run: RunDirectory) -> set[str]:
 
 
 def _second_opinions(run: RunDirectory) -> list[Case]:
-    if run.manifest.command != "check":
+    if not _compares_speeds(run.manifest):
         return []
+    from benchhound.judge.fleet import siblings
+
     records = [record for node in judge(run.plan, run.records).nodes for record in node.records]
     return second_opinion.cases(run.plan, {record.case for record in siblings.unsettled(records)})
 
