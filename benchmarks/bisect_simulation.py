@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 import time
 from collections.abc import Iterable
 from statistics import fmean, median
@@ -102,9 +103,11 @@ def header(*cells: str) -> None:
     print("|" + "---|" * len(cells))
 
 
-def targets(count: int, seed: int) -> None:
+def targets(count: int, seed: int, rows: str) -> None:
     header("History", "Right", "Builds", "Runs", "Target", "Halving: right", "Builds", "Runs", "CPU ms a run")
     for name, (scenario, (right, builds, runs)) in TARGETS.items():
+        if not re.search(rows, name):
+            continue
         started = time.process_time()
         ours = [(history, bisect(history)) for history in histories(name, scenario, count, seed)]
         cost = 1000 * (time.process_time() - started) / sum(answer.runs for _, answer in ours)
@@ -112,9 +115,11 @@ def targets(count: int, seed: int) -> None:
         row(name, *score(ours), f"{right:.0%}, {builds}, {runs}", *score(plain), f"{cost:.2f}")
 
 
-def harder(count: int, seed: int) -> None:
+def harder(count: int, seed: int, rows: str) -> None:
     header("History", "Right", "Builds", "Runs", "Blames the innocent", "CPU ms a run")
     for name, scenario in HARDER.items():
+        if not re.search(rows, name):
+            continue
         started = time.process_time()
         ours = [(history, bisect(history)) for history in histories(name, scenario, count, seed)]
         cost = 1000 * (time.process_time() - started) / sum(answer.runs for _, answer in ours)
@@ -139,7 +144,7 @@ def calibration_row(labels: list[str], scenario: Scenario, settings: Settings, c
     )
 
 
-def calibration(count: int, seed: int) -> None:
+def calibration(count: int, seed: int, rows: str) -> None:
     columns = "Found", "Range", "Not reproduced", "Inconclusive", "Stated", "Held", "Builds", "Runs"
     header("Step", "Noise", "Offset", *columns)
     for step in (0.04, 0.08, 0.5):
@@ -147,11 +152,13 @@ def calibration(count: int, seed: int) -> None:
             for offset in (0, 0.01):
                 scenario = Scenario(steps=(step,), noise=noise, build_offset=offset)
                 labels = [f"{step:.0%}", f"{noise:.1%}", f"{offset:.0%}"]
-                calibration_row(labels, scenario, Settings(), count, seed)
+                if re.search(rows, " ".join(labels)):
+                    calibration_row(labels, scenario, Settings(), count, seed)
     header("Confidence asked", *columns)
     for confidence in (0.8, 0.9, 0.99, 0.999):
         scenario = Scenario(steps=(0.05,), noise=0.015, build_offset=0.01)
-        calibration_row([f"{confidence:g}"], scenario, Settings(confidence=confidence), count, seed)
+        if re.search(rows, f"{confidence:g}"):
+            calibration_row([f"{confidence:g}"], scenario, Settings(confidence=confidence), count, seed)
 
 
 def main() -> None:
@@ -160,11 +167,12 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; all by default")
     parser.add_argument("--histories", type=int, default=200, help="for each row")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rows", default="", help="only those whose name matches this regular expression")
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(tables):
         parser.error(f"no table named {', '.join(sorted(unknown))}")
     for name in arguments.tables or tables:
-        tables[name](arguments.histories, arguments.seed)
+        tables[name](arguments.histories, arguments.seed, arguments.rows)
 
 
 if __name__ == "__main__":

@@ -316,3 +316,134 @@ def test_asking_twice_changes_nothing():
 def test_bad_input_is_refused(misuse):
     with pytest.raises(ValueError):
         misuse()
+
+
+def story(answer):
+    """Each change as its first and last candidate, metric, and values before and after."""
+    return [
+        (culprit.parent + 1, culprit.last, change.metric, change.before, change.after)
+        for culprit in answer.culprits
+        for change in culprit.changes
+    ]
+
+
+def hang(at):
+    return Ran(at, 600, "timed_out")
+
+
+def test_a_third_status_is_tested_so_each_change_has_its_own_culprit():
+    log = []
+    answer = drive(lambda at: {"a": "pass" if at < 8 else "fail" if at < 25 else "oom"}, 33, log=log)
+    assert story(answer) == [(8, 8, "a", "pass", "fail"), (25, 25, "a", "fail", "oom")]
+    assert all(culprit.confidence >= 0.99 for culprit in answer.culprits)
+    assert answer.builds <= 12
+    assert Search(33, observations=log).untestable() == []
+
+
+@pytest.mark.parametrize("starts", [(10, 11, 12), (30, 130, 133), (1, 90, 170, 255)])
+def test_several_statuses_in_a_row(starts):
+    answer = drive(lambda at: {"a": f"s{sum(at >= start for start in starts)}"}, 256)
+    assert story(answer) == [(at, at, "a", f"s{n}", f"s{n + 1}") for n, at in enumerate(starts)]
+
+
+def test_a_culprit_does_not_take_on_a_status_that_changed_elsewhere():
+    answer = drive(lambda at: {"a": "pass" if at < 2 else "fail" if at < 7 else "oom", "t": 1 + (at >= 4)}, 9)
+    assert story(answer) == [(2, 2, "a", "pass", "fail"), (4, 4, "t", 1, 2), (7, 7, "a", "fail", "oom")]
+
+
+def test_a_culprit_does_not_take_on_a_range_that_its_runs_say_nothing_of():
+    answer = drive(lambda at: {"t": 1 + (at >= 4)} | ({} if 2 <= at < 7 else {"m": 5 + (at >= 7)}), 9)
+    assert story(answer) == [(2, 7, "m", 5, 6), (4, 4, "t", 1, 2)]
+
+
+@pytest.mark.parametrize("candidates", [5, 256])
+def test_a_version_that_every_candidate_reports_has_no_culprit(candidates):
+    answer = drive(lambda at: {"version": f"g{at}", "t": 1 + (at >= 3)}, candidates)
+    assert story(answer) == [(3, 3, "t", 1, 2)]
+    assert "version" in answer.reason
+    alone = drive(lambda at: {"version": f"g{at}"}, candidates)
+    assert (alone.status, alone.culprits[0].slope) == ("range", True)
+    assert alone.builds <= 6
+
+
+def test_another_failure_hides_where_the_bad_one_began():
+    answer = drive(lambda at: {} if at < 8 else fails(at, "A" if at < 25 else "B"), 33)
+    assert (answer.status, story(answer)) == ("range", [(8, 25, OUTCOME, "passed", "B")])
+    assert "(A)" in answer.reason
+    assert answer.builds <= 12
+
+
+@pytest.mark.parametrize("other", [hang, lambda at: fails(at, "A"), lambda at: {"a": "skipped", "t": "skipped"}])
+@pytest.mark.parametrize("bad", [fails, lambda at: {"a": "fail", "t": 1}, lambda at: {"a": "pass", "t": 2}])
+@pytest.mark.parametrize("passing", [[31], range(20, 43), range(3, 32)])
+def test_a_passing_fault_away_from_the_culprit_is_not_blamed(other, bad, passing):
+    answer = drive(lambda at: other(at) if at in passing else bad(at) if at >= 45 else {"a": "pass", "t": 1})
+    assert list(blamed(answer)) == [45]
+
+
+def test_a_hang_that_is_not_blamed_is_still_mentioned():
+    answer = drive(lambda at: hang(at) if at == 4 else breaks_at(7)(at), 9)
+    assert story(answer) == [(7, 7, OUTCOME, "passed", "error: ValueError")]
+    assert "hangs" in answer.reason
+
+
+def test_a_hang_that_lasts_until_the_bad_ends_failure_is_reported_beside_it():
+    answer = drive(lambda at: hang(at) if 20 <= at < 40 else breaks_at(40)(at))
+    assert story(answer) == [(20, 20, OUTCOME, "passed", "timed_out"), (20, 40, OUTCOME, "passed", "error: ValueError")]
+
+
+@pytest.mark.parametrize("metrics", [(), ("b",)])
+@pytest.mark.parametrize(("value", "shown"), [(3, "a number"), ("pass", "pass")])
+def test_a_metric_that_vanishes_or_appears(metrics, value, shown):
+    gone = drive(lambda at: {"t": 1} | ({"b": value} if at < 21 else {}), settings=Settings(metrics=metrics))
+    assert (story(gone), gone.builds) == ([(21, 21, "b", shown, "missing")], 8)
+    new = drive(lambda at: {"b": value} if at >= 21 else {}, settings=Settings(metrics=metrics))
+    assert story(new) == [(21, 21, "b", "missing", shown)]
+
+
+@pytest.mark.parametrize("lost", [fails, hang, lambda at: Ran(at, 1, "untestable")])
+def test_a_metric_lost_with_its_run_is_not_missing(lost):
+    answer = drive(lambda at: lost(at) if 25 <= at < 35 else {"b": 3} if at < 45 else {})
+    assert story(answer) == [(45, 45, "b", "a number", "missing")]
+
+
+def test_a_metric_that_comes_with_a_failure_was_not_missing_before():
+    assert blamed(drive(lambda at: fails(at, code=3) if at >= 9 else {"t": 1})) == {9: {OUTCOME}}
+
+
+def test_a_metric_that_only_first_runs_report_costs_nothing():
+    seen = set()
+
+    def run(at):
+        extra = {} if at in seen else {"compile_time": 9}
+        seen.add(at)
+        return {"t": 1 + (at >= 9)} | extra
+
+    assert drive(run) == drive(lambda at: {"t": 1 + (at >= 9)})
+
+
+def test_ends_that_stray_like_any_two_builds_seldom_get_a_culprit():
+    def straying(seed):
+        random = Random(seed)
+        levels = [0.982, *(random.gauss(1, 0.01) for _ in range(254)), 1.018]
+        return drive(lambda at: {"t": levels[at] * random.gauss(1, 0.005)}, 256)
+
+    answers = [straying(seed) for seed in range(20)]
+    assert sum(answer.status in ("found", "range") for answer in answers) <= 3
+
+
+def test_one_end_that_strays_among_straying_builds_is_no_culprit():
+    def straying(seed):
+        random = Random(seed)
+        levels = [0.955, *(random.gauss(1, 0.012) for _ in range(255))]
+        return drive(lambda at: {"t": levels[at] * random.gauss(1, 0.005)}, 256)
+
+    doubted = [answer for answer in map(straying, range(10)) if "any two builds" in answer.reason]
+    assert {(answer.status, answer.culprits) for answer in doubted} == {("inconclusive", ())}
+
+
+@pytest.mark.parametrize("culprit", [1, 255])
+def test_a_step_beside_an_end_is_not_taken_for_straying(culprit):
+    answer = drive(slows_at(culprit, 0.06), 256)
+    assert list(blamed(answer)) == [culprit]
+    assert answer.builds <= 10

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -74,15 +74,20 @@ class Level:
     samples: int
 
 
-def merge(culprits: Iterable[Culprit]) -> tuple[Culprit, ...]:
-    """Join what different metrics found: one whose range holds another's culprit shares that culprit."""
+def merge(culprits: Iterable[Culprit], narrow: Callable[[Culprit, Culprit], Culprit | None]) -> tuple[Culprit, ...]:
+    """Join what different metrics found at the same candidates.
+
+    `narrow(outer, inner)` moves a range's changes to a culprit inside it, if that one's own runs show them.
+    """
     merged: list[Culprit] = []
     for new in sorted(culprits, key=lambda culprit: len(culprit.candidates)):
-        metrics = {change.metric for change in new.changes}
         for position, old in enumerate(merged):
-            inside = new.parent <= old.parent and old.last <= new.last
-            if inside and old.slope == new.slope and metrics.isdisjoint(c.metric for c in old.changes):
-                merged[position] = replace(old, changes=old.changes + new.changes)
+            if not (new.parent <= old.parent and old.last <= new.last and old.slope == new.slope):
+                continue
+            metrics = {change.metric for change in old.changes}
+            if shared := new if new.candidates == old.candidates else narrow(new, old):
+                added = tuple(change for change in shared.changes if change.metric not in metrics)
+                merged[position] = replace(old, changes=old.changes + added)
                 break
         else:
             merged.append(new)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from benchhound.judge.search.batch import Batch, more_rounds
 from benchhound.judge.search.journal import GOOD, Journal
 from benchhound.judge.search.numbers import Numbers
-from benchhound.judge.search.observations import OUTCOME, Settings
+from benchhound.judge.search.observations import OUTCOME, Settings, status_of
 from benchhound.judge.search.signals import Signal, Verdict
-from benchhound.judge.search.statuses import Statuses, status_of
+from benchhound.judge.search.statuses import Statuses, only_one_end_reports
 
 MAX_ROUNDS = 800
 # Once one signal has changed there is work to do, so the others get only this many rounds to join it.
@@ -64,14 +64,15 @@ def compare_ends(journal: Journal, settings: Settings, ends: Ends) -> Generator[
 
 def _signals(journal: Journal, settings: Settings) -> list[Signal]:
     """Everything that both ends have given a sample of."""
-    statuses: dict[str, set[str | None]] = {}
+    statuses: dict[str, set[str]] = {}
     for ran in journal.runs[GOOD] + journal.runs[journal.bad]:
         for name, value in ran.metrics.items():
             if name in settings.metrics or not settings.metrics:
                 statuses.setdefault(name, set()).add(status_of(value))
     number = {status_of(0)}
     names = sorted(statuses)
-    found: list[Signal] = [Statuses(name, journal, settings) for name in names if statuses[name] - number]
+    worded = [name for name in names if statuses[name] - number or only_one_end_reports(name, journal)]
+    found: list[Signal] = [Statuses(name, journal, settings) for name in worded]
     found += [Numbers(name, journal, settings) for name in names if statuses[name] & number]
 
     def comparable(signals: list[Signal]) -> list[Signal]:

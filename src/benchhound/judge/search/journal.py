@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from benchhound.judge.search.observations import Built, Ran
+from benchhound.judge.search.observations import Built, Ran, status_of
 
 GOOD = 0
 # A time-out this many times the good end's duration is a hang, not a limit set too tight.
@@ -48,7 +48,7 @@ class Journal:
         if ran.candidate not in self.cold:
             return ran
         self.cold.remove(ran.candidate)
-        return replace(ran, metrics={name: v for name, v in ran.metrics.items() if isinstance(v, str)})
+        return replace(ran, metrics={name: status_of(value) for name, value in ran.metrics.items()})
 
     def add_round(self, finished: Round) -> None:
         self.rounds.append(finished)
@@ -74,6 +74,19 @@ class Journal:
         if ran.outcome != "timed_out":
             return False
         return ran.seconds >= HANG_FACTOR * median(each.seconds for each in self.runs[GOOD][:25])
+
+    def hangs(self, candidate: int) -> bool:
+        """Unlike the ends. One run is not enough, as a warm-up may have had much to compile."""
+        runs = self.runs[candidate]
+        return len(runs) > 1 and all(map(self.is_hang, runs)) and bool(self.other_failure(candidate))
+
+    def other_failure(self, candidate: int) -> str | None:
+        """How every run of the candidate ends, if that is a failure or time-out that neither end has."""
+        runs = self.runs[candidate]
+        if len({ran.ending for ran in runs}) != 1 or runs[0].outcome not in ("failed", "timed_out"):
+            return None
+        ending = runs[0].ending
+        return None if any(ran.ending == ending for ran in self.runs[GOOD] + self.runs[self.bad]) else ending
 
     def always_times_out(self, candidate: int) -> bool:
         runs = self.runs[candidate]

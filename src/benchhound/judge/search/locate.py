@@ -12,7 +12,7 @@ from benchhound.judge.search.answer import Culprit
 from benchhound.judge.search.batch import Batch, more_rounds
 from benchhound.judge.search.journal import GOOD
 from benchhound.judge.search.probes import choose_probe
-from benchhound.judge.search.shape import Slope, Step, fit
+from benchhound.judge.search.shape import Slope, Step, fit, support_for_change
 from benchhound.judge.search.signals import Comparison, Signal
 
 # Per candidate and per confirmation; this is what makes every search end.
@@ -25,6 +25,10 @@ HINT_ERRORS = 1.8
 SLOPE_GAP = 1 / 6
 # Bounds on the chance taken of building on the wrong side. Below them runs save hardly any builds.
 BUILD_RISKS = 0.02, 0.05
+# A change must explain the levels this much better than offsets between builds alone do.
+MIN_SUPPORT = math.log(3)
+# Builds beyond those of plain halving that may be spent on telling the two apart.
+MAX_WITNESSES = 10
 
 
 class Span(NamedTuple):
@@ -46,6 +50,7 @@ class Locator:
         self._settings = signal.settings
         self._profile = signal.profile()
         self._at = self._profile.candidates
+        self._suspects = suspects
         self._shape = fit(self._profile, signal.min_size, suspects)
 
     def next_batch(self) -> Batch | None:
@@ -68,7 +73,11 @@ class Locator:
         for stretch in self._shape.flats if self._signal.paired else ():
             if batch := self._follow_hint(stretch):
                 return batch
-        return None
+        return self._call_witness() if self._signal.paired else None
+
+    def only_strays(self) -> bool:
+        """Fresh runs of two builds cannot tell a change from their own offsets, but the other builds can."""
+        return self._signal.paired and support_for_change(self._profile, self._suspects) < MIN_SUPPORT
 
     def confirmed(self) -> list[Culprit]:
         culprits = []
@@ -171,6 +180,18 @@ class Locator:
             if hinted and (batch := self._sharpen(vaguer, size / 6)):
                 return batch
         return None
+
+    def _call_witness(self) -> Batch | None:
+        """Halving sorts even chance offsets into a step. A build far from the step has no reason to fit it."""
+        if len(self._at) >= 2 + math.log2(self._journal.bad) + MAX_WITNESSES:
+            return None
+        # Offsets seldom line up so well as to single out one candidate.
+        if all(culprit.index is not None for culprit in self.confirmed()):
+            return None
+        if not 0 < support_for_change(self._profile, self._suspects) < math.log(2 / self._settings.risk):
+            return None
+        gaps = sorted(range(len(self._at) - 1), key=lambda gap: self._at[gap] - self._at[gap + 1])
+        return next((self._measure(probe) for probe in map(self._probe, gaps) if probe is not None), None)
 
     def _confirm(self, parent: int, last: int, size: float) -> Batch | None:
         rounds = len(self._journal.confirmations(parent, last))

@@ -9,9 +9,9 @@ from statistics import fmean, median, pstdev
 import numpy as np
 
 from benchhound.judge.search.answer import Change, Level
-from benchhound.judge.search.exact import NORMAL, Shift, fisher_p_value, share_difference
+from benchhound.judge.search.exact import NORMAL, Shift
 from benchhound.judge.search.journal import GOOD, Journal, Round, runs_of
-from benchhound.judge.search.observations import OUTCOME, Ran, Settings
+from benchhound.judge.search.observations import Ran, Settings
 from benchhound.judge.search.segments import Profile, number_evidence
 from benchhound.judge.search.signals import Comparison, Signal, Verdict
 
@@ -91,16 +91,8 @@ class Numbers(Signal):
         self._read_rounds()
         return self._distances[candidate]
 
-    def _hangs(self, candidate: int) -> bool:
-        runs = self.journal.runs[candidate]
-        return len(runs) > 1 and all(self.journal.is_hang(ran) for ran in runs)
-
-    def _stand_in(self, candidate: int) -> int:
-        """A candidate that hangs gives no number, and counts as the bad end."""
-        return self.journal.bad if self._hangs(candidate) else candidate
-
     def samples(self, candidate: int) -> int:
-        return len(self._distances_of(self._stand_in(candidate)))
+        return len(self._distances_of(candidate))
 
     def tries(self, candidate: int) -> int:
         # Runs made for a status had no good end beside them, so they were no chance of a sample.
@@ -143,7 +135,7 @@ class Numbers(Signal):
 
     def profile(self) -> Profile:
         candidates = [candidate for candidate in sorted(self.journal.built) if self.samples(candidate)]
-        counts, levels, variances = np.array([self._summary(self._stand_in(c)) for c in candidates]).T
+        counts, levels, variances = np.array([self._summary(c) for c in candidates]).T
         pooled = np.sum((counts - 1)[1:] * variances[1:]) / max(np.sum(counts[1:] - 1), 1)
         errors = np.sqrt(np.maximum(variances, pooled) / counts)
         errors[0] = 0  # Every level is a distance from the good end.
@@ -151,8 +143,6 @@ class Numbers(Signal):
         return Profile(candidates, levels, errors, number_evidence(candidates, levels, errors, self.min_size))
 
     def compare(self, parent: int, last: int, direction: float, rounds: list[Round]) -> Comparison | None:
-        if self._hangs(parent) or self._hangs(last):
-            return self._compare_hang(parent, last, rounds)
         shift = Shift([d for each in rounds if (d := self._difference(each, parent, last)) is not None])
         if not shift.pairs:
             return None
@@ -173,17 +163,6 @@ class Numbers(Signal):
         precise = high - low <= abs(shift.estimate) or shift.pairs >= EFFECT_PAIRS
         return Comparison(change, shift.p_value(direction), shift.estimate, precise)
 
-    def _compare_hang(self, parent: int, last: int, rounds: list[Round]) -> Comparison | None:
-        old, new = runs_of(parent, rounds), runs_of(last, rounds)
-        if not old or not new:
-            return None
-        before, after = ([self.journal.is_hang(ran) for ran in runs] for runs in (old, new))
-        shares = fmean(before), fmean(after)
-        interval = share_difference(before, after, self.settings.risk)
-        change = Change(OUTCOME, old[0].ending, new[0].ending, shares[1] - shares[0], interval, shares)
-        p_value = fisher_p_value(before, after) if self._hangs(last) else fisher_p_value(after, before)
-        return Comparison(change, p_value, size=math.inf)
-
     def levels(self) -> list[Level]:
         profile = self.profile()
         good = median(self._values(self.journal.runs[GOOD]))
@@ -197,5 +176,4 @@ class Numbers(Signal):
                 samples=self.samples(candidate),
             )
             for candidate, level, margin in zip(profile.candidates, profile.levels, margins, strict=False)
-            if not self._hangs(candidate)
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -63,3 +64,9 @@ class Ran:
 
 
 Observation = Built | Ran
+
+
+def status_of(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return "a number" if math.isfinite(value) else str(value)

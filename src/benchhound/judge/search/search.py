@@ -10,12 +10,15 @@ from random import Random
 from benchhound.judge.search.answer import Answer, Culprit, Level, Progress, Status, merge
 from benchhound.judge.search.batch import Batch
 from benchhound.judge.search.ends import Ends, compare_ends
+from benchhound.judge.search.hidden import Explained, explain
 from benchhound.judge.search.journal import GOOD, Journal, Round
 from benchhound.judge.search.locate import Locator
 from benchhound.judge.search.observations import Build, Built, Observation, Ran, Run, Settings
 from benchhound.judge.search.signals import Signal
 
 Actions = Generator["Build | Run", "Ran | None", None]
+# The change is already proved, so less is asked of the claim that one part of its range shows it.
+SHOWN_P_VALUE = 0.05
 
 
 class Search:
@@ -37,6 +40,7 @@ class Search:
         self._unlocated: list[Signal] = []
         self._look: Locator | None = None
         self._culprits: list[Culprit] = []
+        self._labels: list[Culprit] = []
         self._unconfirmed: list[Culprit] = []
         self._doubts: list[str] = []
         self._actions = self._search()
@@ -95,9 +99,12 @@ class Search:
         return [
             candidate
             for candidate, succeeded in sorted(self._journal.built.items())
-            if not succeeded
-            or (any(s.untestable(candidate) for s in signals) and not any(s.samples(candidate) for s in signals))
+            if not succeeded or (any(s.untestable(candidate) for s in signals) and not self._tested(candidate))
         ]
+
+    def _tested(self, candidate: int) -> bool:
+        told = (signal.samples(candidate) or signal.third_status(candidate) for signal in self._ends.changed)
+        return any(told) or self._journal.hangs(candidate)
 
     def _search(self) -> Actions:
         for name, end in (("good", GOOD), ("bad", self._journal.bad)):
@@ -118,12 +125,28 @@ class Search:
             if wanted := self._look.next_batch():
                 yield from self._perform(wanted)
                 continue
-            confirmed, suspected = self._look.confirmed(), self._look.suspected()
-            self._culprits += confirmed
-            if len(confirmed) < len(suspected):
-                self._unconfirmed += [replace(culprit, confidence=0.0) for culprit in suspected]
-                self._doubts.append(f"fresh runs did not confirm a change in {signal.name}")
+            yield from self._settle(signal, self._look)
             self._unlocated.pop(0)
+        blamed = {candidate for culprit in self._culprits for candidate in culprit.candidates}
+        if not self._doubts and any(map(self._journal.hangs, self._journal.built.keys() - blamed)):
+            self._doubts.append("at least one other candidate hangs, which neither end does")
+
+    def _settle(self, signal: Signal, look: Locator) -> Actions:
+        confirmed, suspected = look.confirmed(), look.suspected()
+        if suspected and look.only_strays():
+            self._doubts.append(f"the ends differ in {signal.name}, but hardly more than any two builds do")
+            return
+        if len(confirmed) < len(suspected):
+            self._unconfirmed += [replace(culprit, confidence=0.0) for culprit in suspected]
+            self._doubts.append(f"fresh runs did not confirm a change in {signal.name}")
+        results = [Explained([culprit]) for culprit in confirmed]
+        for explained in results:
+            for batch in explain(signal, explained):
+                yield from self._perform(batch)
+        # Only now, so that a budget which ends meanwhile does not report the signal twice.
+        for explained in results:
+            (self._labels if explained.is_label else self._culprits).extend(explained.culprits)
+            self._doubts += explained.notes
 
     def _locator(self, signal: Signal) -> Locator:
         return Locator(signal, {(culprit.parent, culprit.last) for culprit in self._culprits})
@@ -164,13 +187,26 @@ class Search:
 
     def _conclusion(self) -> Answer:
         reason = "; ".join(self._doubts)
-        if self._culprits:
-            named = any(culprit.index is not None for culprit in self._culprits)
-            return self._answer("found" if named else "range", self._culprits, reason)
+        if culprits := self._culprits or self._labels:
+            named = any(culprit.index is not None for culprit in culprits)
+            return self._answer("found" if named else "range", culprits, reason)
         return self._answer("inconclusive" if reason else "not_reproduced", self._unconfirmed, reason)
 
     def _answer(self, status: Status, culprits: list[Culprit], reason: str) -> Answer:
-        return Answer(status, merge(culprits), self._journal.build_count, self._journal.run_count, reason)
+        merged = merge(culprits, self._narrow)
+        return Answer(status, merged, self._journal.build_count, self._journal.run_count, reason)
+
+    def _narrow(self, outer: Culprit, inner: Culprit) -> Culprit | None:
+        """`outer` as the runs of `inner` and its parent show it, if they show at least half of its change."""
+        rounds = self._journal.rounds
+        for signal in self._ends.changed:
+            if [(change.metric, change.shares is None) for change in outer.changes] != [(signal.name, signal.paired)]:
+                continue
+            whole = signal.compare(outer.parent, outer.last, 1, rounds)
+            if whole and (part := signal.compare(inner.parent, inner.last, whole.size, rounds)):
+                shown = part.p_value <= SHOWN_P_VALUE and abs(part.size) >= abs(whole.size) / 2
+                return replace(inner, changes=(part.change,)) if shown else None
+        return None
 
 
 def _vagueness(signal: Signal) -> float:

@@ -27,6 +27,8 @@ class Evidence:
     is_ramp: NDArray[np.bool_]
     offsets: Floats
     log_prior: Floats
+    unchanged: Floats
+    """The log likelihood, under each model, of one level for all points."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def number_evidence(candidates: list[int], levels: Floats, errors: Floats, min_s
         ramp_gain = (xy**2 / xx - np.log(xx / x**2)) / 2 + free_parameter + math.log(RAMP_ODDS)
         is_ramp = (points >= RAMP_POINTS) & (ramp_gain > 0)
     log_likelihood = np.where(points > 0, flat + np.where(is_ramp, ramp_gain, 0), -np.inf)
-    return Evidence(log_likelihood, is_ramp, OFFSETS, np.log(OFFSET_CHANCES))
+    return Evidence(log_likelihood, is_ramp, OFFSETS, np.log(OFFSET_CHANCES), flat[:, 0, -1])
 
 
 def share_evidence(hits: NDArray[np.int_], runs: NDArray[np.int_]) -> Evidence:
@@ -79,4 +81,5 @@ def share_evidence(hits: NDArray[np.int_], runs: NDArray[np.int_]) -> Evidence:
             certain = -math.inf if bad and good else math.log(1 / 2)
             flaky = math.lgamma(bad + 0.5) + math.lgamma(good + 0.5) - math.lgamma(bad + good + 1)
             log_likelihood[:, first, last] = certain, flaky - math.log(math.pi)
-    return Evidence(log_likelihood, np.zeros_like(log_likelihood, dtype=bool), np.zeros(2), np.log([0.5, 0.5]))
+    never = np.zeros_like(log_likelihood, dtype=bool)
+    return Evidence(log_likelihood, never, np.zeros(2), np.log([0.5, 0.5]), log_likelihood[:, 0, -1])

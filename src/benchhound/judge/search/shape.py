@@ -62,9 +62,7 @@ class Shape:
 
 def fit(profile: Profile, min_size: float, suspects: Collection[tuple[int, int]]) -> Shape:
     """`suspects` are gaps where another metric changed, which makes a step there far more likely."""
-    candidates, evidence = profile.candidates, profile.evidence
-    gaps = list(itertools.pairwise(candidates))
-    odds = np.log([STEP_ODDS * ((b - a) / candidates[-1] + ((a, b) in suspects)) for a, b in gaps])
+    evidence, odds = profile.evidence, _step_odds(profile, suspects)
     model, stretches = _best_split(profile, odds)
     variances = profile.errors**2 + evidence.offsets[model] ** 2
     ramps = [bool(evidence.is_ramp[model, points[0], points[-1]]) for points in stretches]
@@ -98,12 +96,32 @@ def fit(profile: Profile, min_size: float, suspects: Collection[tuple[int, int]]
     return Shape(steps, slopes, [points for points, ramp in zip(stretches, ramps, strict=False) if not ramp], offset)
 
 
+def support_for_change(profile: Profile, suspects: Collection[tuple[int, int]]) -> float:
+    """The log of how much better any steps or slopes explain the profile than builds straying from one level."""
+    evidence, likelihood = profile.evidence, _likelihood_of_change(profile)
+    entry = np.zeros((len(evidence.offsets), len(profile.candidates) + 1))
+    for last, cut in enumerate([*_step_odds(profile, suspects), 0.0]):
+        entry[:, last + 1] = np.logaddexp.reduce(entry[:, : last + 1] + likelihood[:, : last + 1, last], axis=1) + cut
+    changed, unchanged = (np.logaddexp.reduce(each + evidence.log_prior) for each in (entry[:, -1], evidence.unchanged))
+    return float(changed - unchanged) - math.log(STEP_ODDS)
+
+
+def _step_odds(profile: Profile, suspects: Collection[tuple[int, int]]) -> Floats:
+    gaps, length = itertools.pairwise(profile.candidates), profile.candidates[-1]
+    return np.log([STEP_ODDS * ((b - a) / length + ((a, b) in suspects)) for a, b in gaps])
+
+
+def _likelihood_of_change(profile: Profile) -> Floats:
+    """The ends are known to differ, so one flat stretch is no explanation."""
+    likelihood = profile.evidence.log_likelihood.copy()
+    likelihood[~profile.evidence.is_ramp[:, 0, -1], 0, -1] = -np.inf
+    return likelihood
+
+
 def _best_split(profile: Profile, odds: Floats) -> tuple[int, list[range]]:
     """The likeliest model and division into stretches, by dynamic programming."""
     evidence, points = profile.evidence, len(profile.candidates)
-    likelihood = evidence.log_likelihood.copy()
-    # The ends are known to differ, so one flat stretch is no explanation.
-    likelihood[~evidence.is_ramp[:, 0, -1], 0, -1] = -np.inf
+    likelihood = _likelihood_of_change(profile)
     entry = np.zeros((len(evidence.offsets), points + 1))
     starts = np.zeros((len(evidence.offsets), points), dtype=int)
     for last, cut in enumerate([*odds, 0.0]):

@@ -9,7 +9,7 @@ from typing import Literal
 
 from benchhound.judge.search.answer import Change, Level
 from benchhound.judge.search.journal import Journal, Round
-from benchhound.judge.search.observations import Settings
+from benchhound.judge.search.observations import Ran, Settings
 from benchhound.judge.search.segments import Profile
 
 # "suspect" leans towards a change; "vague" could still hide a large one; "quiet" could hide only a small one.
@@ -58,6 +58,14 @@ class Signal(ABC):
     @abstractmethod
     def levels(self) -> list[Level]: ...
 
+    def status(self, ran: Ran) -> str | None:
+        """None for a number, and for a run that tells nothing."""
+        return None
+
+    def third_status(self, candidate: int) -> str | None:
+        """The status that a candidate always reports, if neither end does."""
+        return None
+
     def tries(self, candidate: int) -> int:
         return len(self.journal.runs[candidate])
 
@@ -66,6 +74,8 @@ class Signal(ABC):
             return True
         if self.samples(candidate):
             return False
+        if self.journal.hangs(candidate):
+            return True
         # Where even the bad end often gives no sample, a few empty runs prove nothing.
         bad = self.journal.bad
         empty = 1 - (self.samples(bad) + 1) / self.tries(bad)

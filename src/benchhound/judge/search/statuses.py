@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,19 +10,25 @@ import numpy as np
 from benchhound.judge.search.answer import Change, Level
 from benchhound.judge.search.exact import fisher_p_value, share_difference, share_interval
 from benchhound.judge.search.journal import GOOD, Journal, Round, runs_of
-from benchhound.judge.search.observations import Ran, Settings
+from benchhound.judge.search.observations import Ran, Settings, status_of
 from benchhound.judge.search.segments import Profile, share_evidence
 from benchhound.judge.search.signals import Comparison, Signal, Verdict
 
 # Ends count as the same once their shares are known to be this close. Ruling out 3% would take
 # hundreds of runs of a workload that never fails.
 SHARE_RESOLUTION = 0.15
+MISSING = "missing"
 
 
-def status_of(value: float | str | None) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return "a number" if math.isfinite(value) else str(value)
+def only_one_end_reports(name: str, journal: Journal) -> bool:
+    """Among runs that passed, since a failure explains a lost metric. One that comes and goes does not count."""
+    ends = [
+        [name in ran.metrics for ran in journal.runs[end] if ran.outcome == "passed"] for end in (GOOD, journal.bad)
+    ]
+    if not all(ends):
+        return False
+    rarer, commoner = sorted(sum(reported) / len(reported) for reported in ends)
+    return rarer == 0 and commoner > 1 / 2
 
 
 class Statuses(Signal):
@@ -37,6 +42,7 @@ class Statuses(Signal):
     def __init__(self, name: str, journal: Journal, settings: Settings, *, of_outcome: bool = False) -> None:
         super().__init__(name, journal, settings)
         self._of_outcome = of_outcome
+        self._may_be_missing = only_one_end_reports(name, journal)
         self._hits: dict[int, tuple[int, list[bool]]] = {}
         ends = journal.runs[GOOD] + journal.runs[journal.bad]
         good, bad = self._count(journal.runs[GOOD]), self._count(journal.runs[journal.bad])
@@ -50,19 +56,26 @@ class Statuses(Signal):
         # Signatures that never repeat cannot tell one failure from another.
         self._signatures_vary = sum(count == 1 for count in endings.values()) >= max(3, len(ends) / 4)
 
-    def _status(self, ran: Ran) -> str | None:
+    def status(self, ran: Ran) -> str | None:
         if ran.outcome == "untestable":
             return None
-        return ran.ending if self._of_outcome else status_of(ran.metrics.get(self.name))
+        if self._of_outcome:
+            return ran.ending
+        if self.name in ran.metrics:
+            return status_of(ran.metrics[self.name])
+        return MISSING if self._may_be_missing and ran.outcome == "passed" else None
+
+    def third_status(self, candidate: int) -> str | None:
+        runs = self.journal.runs[candidate]
+        statuses = {self.status(ran) if ran.ending in self._known_endings else None for ran in runs}
+        return statuses.pop() if len(statuses) == 1 and not self._of_outcome and not statuses & self._known else None
 
     def _count(self, runs: Iterable[Ran]) -> Counter[str]:
-        return Counter(status for ran in runs if (status := self._status(ran)) is not None)
+        return Counter(status for ran in runs if (status := self.status(ran)) is not None)
 
     def _is_bad(self, ran: Ran) -> bool | None:
         """None for a run like neither end, such as one that fails in another way."""
-        if self.journal.is_hang(ran) and ran.ending not in self._known_endings:
-            return True
-        status = self._status(ran)
+        status = self.status(ran)
         familiar = status in self._known and ran.ending in self._known_endings
         excused = self._signatures_vary and ran.outcome == "failed" and status is not None
         return (status == self._marker) == self._marks_bad if familiar or excused else None
@@ -122,7 +135,7 @@ class Statuses(Signal):
 
     def _typical(self, runs: list[Ran], *, bad: bool) -> str:
         fitting = [ran for ran in runs if self._is_bad(ran) == bad] or runs
-        return Counter(self._status(ran) or ran.ending for ran in fitting).most_common(1)[0][0]
+        return Counter(self.status(ran) or ran.ending for ran in fitting).most_common(1)[0][0]
 
     def levels(self) -> list[Level]:
         return [
