@@ -82,6 +82,7 @@ def compare(
     higher_is_better: Sequence[str] = (),
     lower_is_better: Sequence[str] = (),
     vary: Sequence[str] = (),
+    threshold: float | None = None,
 ) -> Result:
     """How `b` differs from `a`. They are two run directories or two TorchBench metrics files."""
     found = comparing.compare(
@@ -91,6 +92,7 @@ def compare(
         higher_is_better=_several(higher_is_better),
         lower_is_better=_several(lower_is_better),
         vary=_several(vary),
+        threshold=threshold,
     )
     return _plain({**comparison.to_json(found), "run": None})
 

@@ -127,5 +127,6 @@ def test_history_names_the_two_runs_and_prints_the_bisect_command(hound):
     assert (change["metric"], change["kind"], change["delta"]) == (key(), "regression", 0.2)
     assert (change["before"], change["after"]) == ("night-8.json", "night-9.json")
     assert (
-        "benchhound bisect --repo DIR --good sha8 --bad sha9 hf_Bert -d cuda -t eval --metric latency" in shown.stdout
+        "bisect --repo DIR --preset pytorch --good sha8 --bad sha9 hf_Bert -d cuda -t eval --metric latency"
+        in shown.stdout
     )

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.builds import gpu, key, processes, side, write_metrics, write_run
 
+from benchhound.cli import changes
 from benchhound.errors import InputError
 from benchhound.judge.changes import effect, stopping
 from benchhound.judge.changes.comparison import compare_sides
-from benchhound.judge.changes.criteria import Criteria, fraction
+from benchhound.judge.changes.criteria import Criteria
 from benchhound.record import Measurement, Outcome
 from benchhound.report.changes import comparison
 from benchhound.workflows.compare import compare
@@ -237,8 +238,80 @@ def test_metric_narrows_the_comparison_and_a_wrong_name_is_refused(tmp_path):
         between_files(tmp_path, good, bad, metrics=["latencys"])
 
 
-def test_a_threshold_is_a_percentage_or_a_fraction():
-    assert fraction("5%") == fraction("0.05") == 0.05
-    for text in ("5", "-1%", "nan", "inf%", ""):
+@pytest.mark.parametrize(
+    ("text", "share"), [("5%", 0.05), ("0.05", 0.05), ("5", 0.05), ("0", 0), ("-1%", None), ("nan", None), ("", None)]
+)
+def test_a_threshold_is_spelt_like_any_other_share(text, share):
+    if share is None:
         with pytest.raises(InputError, match="--threshold"):
-            fraction(text)
+            changes.criteria(None, None, None, None, text)
+    else:
+        assert changes.criteria(None, None, None, None, text).threshold == share
+
+
+def test_processes_that_are_far_slower_now_and_then_do_not_pass():
+    good = np.tile(STEADY, 4)
+
+    def verdict(slow):
+        return compare_sides(side([good]), side([np.r_[good[slow:], [100] * slow]]), Criteria()).verdict
+
+    assert [verdict(slow) for slow in (1, 2, 3)] == ["pass", "inconclusive", "inconclusive"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "factor", "kind"),
+    [
+        ("n/a", "n/a", 2, "regression"),
+        ("error", 20, 2, "regression"),
+        ("error", "error", 2, "regression"),
+        ("error", "error", 1, "failing"),
+        ("n/a", 10, 1, "unchanged"),
+        (10, "error", 0.5, "regression"),
+    ],
+)
+def test_a_word_from_one_process_does_not_hide_the_numbers_of_the_rest(tmp_path, ours, theirs, factor, kind):
+    good, bad = (processes(t=[*STEADY * by, word, *STEADY * by]) for by, word in ((1, ours), (factor, theirs)))
+
+    result = between_runs(tmp_path, good, bad)
+
+    assert result.metrics[-1].kind == kind
+
+
+def test_a_metric_that_most_processes_stop_reporting_is_missing(tmp_path):
+    good = processes(latency=np.tile(STEADY, 4))
+    bad = good[:5] + [replace(each, metrics={}) for each in good[5:]]
+
+    assert kinds(between_runs(tmp_path, good, bad)) == {"net/latency": "missing"}
+
+
+@pytest.mark.parametrize(("failures", "verdict"), [(2, "inconclusive"), (9, "fail")])
+def test_a_rare_failure_that_becomes_common_is_a_regression(tmp_path, failures, verdict):
+    def run(count):
+        records = processes(latency=np.tile(STEADY, 2))
+        return [replace(each, outcome=Outcome.ERROR) for each in records[:count]] + records[count:]
+
+    assert between_runs(tmp_path, run(1), run(failures)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "verdict"),
+    [
+        ("job 03cbdd49e4bd died", "job 69bdf9421c3a died", "inconclusive"),
+        ("job 3f2a-abcd-77e1 died", "job 90cc-1f3e-beef died", "inconclusive"),
+        ("No room for 512 bytes", "No room for 2.5 GiB (repeated 3 times)", "inconclusive"),
+        ("Exited with status 1.", "Exited with status 3.", "fail"),
+    ],
+)
+def test_ids_do_not_make_a_new_failure_but_an_exit_status_does(tmp_path, good, bad, verdict):
+    sides = (processes(outcome=Outcome.ERROR, fields={"message": message}) for message in (good, bad))
+
+    assert between_runs(tmp_path, *sides).verdict == verdict
+
+
+def test_a_fleets_summary_is_pointed_to_diagnose(tmp_path):
+    summary = tmp_path / "results-summary.jsonl"
+    summary.write_text('{"node": "a", "mem-bw/h2d_bw": 25}\n')
+
+    for path in (summary, tmp_path):
+        with pytest.raises(InputError, match="diagnose --baseline"):
+            compare(path, path)

@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 
 import numpy as np
 import pytest
@@ -164,23 +165,36 @@ def test_a_new_batch_size_starts_a_new_series(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("software", "pythons", "ends"),
+    ("software", "packages", "pythons", "ends"),
     [
-        (("torch", "torch_git_version"), "ab", "--repo DIR --good v0 --bad v1"),
-        (("torch",), "ab", "--package torch --good v0 --bad v1"),
-        ((), "ab", "--good-python a --bad-python b"),
-        ((), "aa", None),
+        (("torch", "torch_git_version"), (), "ab", "--repo DIR --preset pytorch --good v0 --bad v1 --python b"),
+        (("torch",), ("numpy",), "ab", "--package torch --good v0 --bad v1 --python b"),
+        ((), ("numpy",), "ab", "--good-python a --bad-python b"),
+        ((), ("numpy",), [sys.executable] * 2, "--package numpy --good v0 --bad v1"),
+        ((), (), [sys.executable] * 2, "--repo DIR --good GOOD --bad BAD"),
     ],
 )
-def test_the_bisect_command_uses_the_finest_ends_known(tmp_path, software, pythons, ends):
+def test_the_bisect_command_uses_the_finest_ends_known(tmp_path, software, packages, pythons, ends):
     for night in range(8):
         new = int(night >= 4)
         fields = {"software": dict.fromkeys(software, f"v{new}"), "params": {"num_steps": 7, "num_warmup": 100}}
-        write_run(tmp_path / f"{night}", processes("kernel-launch", fields=fields, t=[1 + new]), night, pythons[new])
+        records = processes("kernel-launch", fields=fields, t=[1 + new])
+        write_run(tmp_path / f"{night}", records, night, pythons[new], dict.fromkeys(packages, f"v{new}"))
 
     (change,) = timeline.to_json(history(tmp_path))["change_points"]
 
-    assert change["bisect"] == (ends and f"benchhound bisect {ends} kernel-launch -p num_steps=7 --metric t")
+    assert change["bisect"] == f"benchhound bisect {ends} kernel-launch -p num_steps=7 --metric t"
+
+
+@pytest.mark.parametrize("name", [key("no_such_model"), key("local.py"), key(metric="cpu_peak_mem"), "free text"])
+def test_what_benchhound_cannot_measure_is_bisected_with_a_command(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "local.py").write_text("open('imported', 'w')")
+
+    (change,) = timeline.to_json(nightly(tmp_path, {name: [5] * 4 + [6] * 4}))["change_points"]
+
+    assert shlex.split(change["bisect"])[-4:] == ["--command", "CMD", "--metric", name]
+    assert not (tmp_path / "imported").exists()
 
 
 def test_a_torchbench_key_becomes_a_workload_that_run_accepts(hound):
@@ -188,7 +202,9 @@ def test_a_torchbench_key_becomes_a_workload_that_run_accepts(hound):
 
     command = shlex.split(timeline.to_json(result)["change_points"][0]["bisect"])
 
-    assert command[2:8] + command[-2:] == ["--repo", "DIR", "--good", "sha3", "--bad", "sha4", "--metric", "latency"]
-    (case,) = hound("run", *command[8:-2], "--dry-run", "--json").json["cases"]
+    assert (
+        " ".join(command[2:10] + command[-2:]) == "--repo DIR --preset pytorch --good sha3 --bad sha4 --metric latency"
+    )
+    (case,) = hound("run", *command[10:-2], "--dry-run", "--json").json["cases"]
     assert (case["benchmark"], case["device"]) == ("hf_Bert", "cuda")
     assert {"bs": 8, "precision": "bf16", "compile": True}.items() <= case["parameters"].items()

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from benchhound.cli import quantities
+
 if TYPE_CHECKING:
     from benchhound.judge.changes.criteria import Criteria
 
@@ -35,7 +37,9 @@ def criteria(
     vary: list[str] | None,
     threshold: str | None,
 ) -> Criteria:
-    from benchhound.judge.changes.criteria import Criteria, fraction
+    from benchhound.judge.changes.criteria import Criteria
 
-    least = None if threshold is None else fraction(threshold)
+    least = None
+    if threshold is not None:
+        least = 0.0 if threshold in ("0", "0%") else quantities.share(threshold, "--threshold")
     return Criteria(metrics or (), higher or (), lower or (), vary or (), least)

@@ -58,7 +58,9 @@ class Key:
                 parameters["precision"] = values[0]
             else:
                 untranslated += [flag, *values]
-        return Translation(self.model, parameters, self.device, _METRICS.get(self.metric, self.metric), untranslated)
+        elsewhere = self.metric == "cpu_peak_mem" and self.device != "cpu"  # `peak_memory` is the device's
+        metric = self.metric if elsewhere else _METRICS.get(self.metric, self.metric)
+        return Translation(self.model, parameters, self.device, metric, untranslated)
 
 
 def parse_key(text: str) -> Key | None:

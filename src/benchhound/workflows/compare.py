@@ -30,13 +30,7 @@ def compare(
 
 
 def compare_paths(a: Path, b: Path, criteria: Criteria) -> Comparison:
-    a, b = (path.parent if path.name in (MANIFEST, RECORDS, REPORT, SUMMARY) else path for path in (a, b))
-    for path in (a, b):
-        if not path.exists():
-            raise InputError(
-                f"{path} does not exist. Give two run directories or two TorchBench metrics files, "
-                "or a workload with --good-python and --bad-python."
-            )
+    a, b = _run_or_file(a), _run_or_file(b)
     if a.is_dir() != b.is_dir():
         raise InputError(f"Of {a} and {b}, only one is a directory. Give two runs, or two TorchBench metrics files.")
     if a.is_dir():
@@ -46,6 +40,21 @@ def compare_paths(a: Path, b: Path, criteria: Criteria) -> Comparison:
         result = compare_sides(good, bad, criteria)
     criteria.require_known([result.good, result.bad])
     return result
+
+
+def _run_or_file(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. Give two run directories or two TorchBench metrics files, "
+            "or a workload with --good-python and --bad-python."
+        )
+    run = path.parent if path.name in (MANIFEST, RECORDS, REPORT, SUMMARY) else path
+    if not (run / MANIFEST).exists() and (path.suffix == ".jsonl" or (run / SUMMARY).exists()):
+        raise InputError(
+            f"{path} holds a fleet's results, not a run's processes. Give the older results to `benchhound baseline`, "
+            "and the newer to `benchhound diagnose --baseline`."
+        )
+    return run
 
 
 def compare_runs(good: RunDirectory, bad: RunDirectory, criteria: Criteria) -> Comparison:

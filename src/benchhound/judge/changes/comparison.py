@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchhound.judge.changes import differences, effect, statuses
@@ -14,12 +14,14 @@ from benchhound.judge.changes.differences import Difference
 from benchhound.judge.changes.effect import Floats, Scale
 from benchhound.judge.changes.sides import Side, Subject
 from benchhound.judge.changes.statuses import Standing, Status, Value
+from benchhound.judge.search.exact import fisher_p_value
 from benchhound.judge.verdict import Verdict
 
 SINGLE_NUMBER_THRESHOLD = 0.07  # TorchBench's own
 _PASS_RULES_OUT = 0.10
 _PASS_DOUBT = 0.025  # needs no correction for the number of metrics, since a pass takes every one of them
 _DRIFT_DOUBT = 0.005
+_SHARE_DOUBT = 0.01  # that one side's processes go wrong more often only by chance
 
 Kind = Literal["regression", "improvement", "missing", "new", "unchanged", "undecided", "failing", "skipped"]
 Method = Literal["threshold", "independent", "interleaved"]
@@ -89,16 +91,19 @@ def compare_sides(good: Side, bad: Side, criteria: Criteria, looks: int = 0) -> 
     repeated = {}
     for subject in subjects:
         ours, theirs = good.values.get(subject, {}), bad.values.get(subject, {})
+        if min(map(len, pair := _numbers(ours, theirs, paired=bool(looks)))) > 1:
+            repeated[subject] = pair
         if not ours or not theirs:
             found[subject] = _one_sided(subject, ours, theirs, good, bad)
         elif any(isinstance(value, Status) for value in (*ours.values(), *theirs.values())):
             found[subject] = _statuses(subject, list(ours.values()), list(theirs.values()))
-        elif min(map(len, pair := _numbers(ours, theirs, paired=bool(looks)))) < 2:
+        elif subject not in repeated:
             found[subject] = _single(subject, ours, theirs, threshold if method == "threshold" else None)
-        else:
-            repeated[subject] = pair
     rules_out = threshold if method == "threshold" else max(_PASS_RULES_OUT, 2 * threshold)
-    found |= _intervals(repeated, threshold, rules_out, looks)
+    for subject, numbers in _intervals(repeated, threshold, rules_out, looks).items():
+        if numbers.kind != "regression" and _more_often(_omitted(subject, good), _omitted(subject, bad)):
+            numbers = replace(numbers, kind="missing")
+        found[subject] = _graver(numbers, found.get(subject))
     metrics = [compared for subject in subjects if (compared := found[subject])]
     not_comparable = [difference for each in unlike.values() for difference in each]
     missing, new = ([each.metric for each in metrics if each.kind == kind] for kind in ("missing", "new"))
@@ -153,10 +158,9 @@ def _statuses(subject: Subject, ours: list[Value], theirs: list[Value]) -> Compa
     gists = [{each.gist if isinstance(each, Status) else None for each in side} for side in (ours, theirs)]
     kind: Kind
     if was is now is Standing.FAILED:
-        # Failing every time, where some processes used to pass, is worse. So is failing in a new way.
-        passes = [sum(statuses.standing(each) is not Standing.FAILED for each in side) for side in (ours, theirs)]
-        collapsed = passes[0] > len(ours) / 2 and not passes[1] and len(theirs) > 4
-        kind = "regression" if collapsed or not gists[0] & gists[1] else "failing"
+        failed = [[statuses.standing(each) is Standing.FAILED for each in side] for side in (ours, theirs)]
+        ways = {each.gist for each in ours if isinstance(each, Status) and each.standing is Standing.FAILED}
+        kind = "regression" if _more_often(*failed) or not ways & gists[1] else "failing"
     elif now is Standing.ABSENT and any(statuses.standing(each) is Standing.PASSED for each in theirs):
         kind = "undecided"
     elif was is now is Standing.PASSED:
@@ -167,6 +171,25 @@ def _statuses(subject: Subject, ours: list[Value], theirs: list[Value]) -> Compa
     else:
         kind = transition(was, now)
     return Compared(subject, kind, statuses.plain(before), statuses.plain(after), (len(ours), len(theirs)))
+
+
+def _more_often(before: list[bool], after: list[bool]) -> bool:
+    return any(after) and fisher_p_value(before, after) < _SHARE_DOUBT
+
+
+def _omitted(subject: Subject, side: Side) -> list[bool]:
+    """For each process that passed, whether it left this metric out."""
+    outcomes = side.values.get(subject.outcome, {}) if subject.name is not None else {}
+    passed = [repeat for repeat, outcome in outcomes.items() if statuses.standing(outcome) is Standing.PASSED]
+    return [repeat not in side.values[subject] for repeat in passed]
+
+
+def _graver(numbers: Compared, words: Compared | None) -> Compared:
+    """Where some processes gave a word for a number, neither may hide the other's bad news."""
+    if words is None or not isinstance(words.bad, str):
+        return numbers
+    by_numbers, by_words = (_VERDICTS.get(each.kind, Verdict.PASS) for each in (numbers, words))
+    return numbers if Verdict.worst([by_numbers, by_words]) is by_numbers else words
 
 
 def _numbers(ours: Mapping[int, Value], theirs: Mapping[int, Value], paired: bool) -> tuple[list[float], list[float]]:
@@ -201,8 +224,10 @@ def _intervals(
         # Bonferroni's inequality holds however the metrics, and the looks, depend on one another.
         margin = shift.margin(FALSE_ALARMS / 2 / len(scaled) / (looks or 1))
         least, most = sorted((shift.size, shift.size - drifts[subject]))  # the creep may or may not have gone on
-        worse = {"lower": most, "higher": -least, None: max(most, -least)}[subject.better]
-        worst = worse + shift.margin(_PASS_DOUBT / (looks or 1))
+        doubt = shift.margin(_PASS_DOUBT / (looks or 1))
+        untamed = effect.untamed(bad) - effect.untamed(good)  # strays that recur may be the regression
+        up, down = max(most + doubt, untamed), -min(least - doubt, untamed)
+        worst = {"lower": up, "higher": down, None: max(up, down)}[subject.better]
         delta, low, high, detectable, at_worst = (
             scale.relative(size, level)
             for size in (shift.size, least - margin, most + margin, margin + most - least, worst)

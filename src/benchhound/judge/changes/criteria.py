@@ -66,19 +66,6 @@ class Criteria:
         return replace(subject, better="lower") if _matches(subject, self.lower_is_better) else subject
 
 
-def fraction(text: str) -> float:
-    """`7%` or `0.07`. A bare 7 could be either."""
-    try:
-        number = float(text.strip().removesuffix("%"))
-    except ValueError:
-        number = math.nan
-    if text.strip().endswith("%") and 0 <= number < math.inf:
-        return number / 100
-    if not 0 <= number < 1:
-        raise InputError(f"--threshold {text}: give a percentage such as 5%, or a fraction such as 0.05.")
-    return number
-
-
 def _matches(subject: Subject, patterns: Sequence[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in _names(subject))
 

@@ -75,6 +75,12 @@ def mean(values: Floats) -> Shift:
     return Shift(float(values.mean()), float(values.std(ddof=1)) * math.sqrt(len(values)) / kept, kept - 1)
 
 
+def untamed(values: Floats) -> float:
+    """The mean that forgives only one stray each way."""
+    ordered = sorted(values.tolist())
+    return statistics.fmean(ordered[1:-1] or ordered)
+
+
 def between(good: Floats, bad: Floats) -> Shift:
     """Welch's difference of two independent means."""
     first, second = mean(good), mean(bad)

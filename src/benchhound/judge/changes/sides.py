@@ -70,6 +70,7 @@ class Side:
     version: str | None = None
     python: str | None = None
     sources: dict[str, str] = field(default_factory=dict)  # users' benchmarks, as `FILE.py:NAME`
+    packages: dict[str, str] = field(default_factory=dict)  # versions, as installed
 
 
 def of_file(name: str, file: MetricsFile) -> Side:
@@ -103,10 +104,9 @@ def of_runs(runs: Sequence[tuple[str, RunDirectory]]) -> list[Side]:
             for work, workload in zip(_works(plan), plan.workloads, strict=True)
         }
         commit, version = environment.get("torch_git_version"), environment.get("torch")
-        values = _values(plan, own, labels)
-        sides.append(
-            Side(name, values, environment, definitions, plan.workloads, commit, version, python, _sources(run))
-        )
+        side = Side(name, _values(plan, own, labels), environment, definitions, plan.workloads, commit, version, python)
+        packages = {package: each for node in plan.nodes.values() for package, each in node.packages.items()}
+        sides.append(replace(side, sources=_sources(run), packages=packages))
     return sides
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ from benchhound.errors import InputError
 from benchhound.judge.changes.sides import Side, Subject
 from benchhound.plan import workloads
 from benchhound.record import Workload
-from benchhound.store.torchbench_metrics import parse_key
+from benchhound.store.torchbench_metrics import Translation, parse_key
 
 _FLAGS = {"test": "-t", "bs": "--bs", "precision": "--precision", "size": "--size"}
 _SWITCHES = ("accuracy", "compile")
@@ -19,35 +20,57 @@ _SWITCHES = ("accuracy", "compile")
 
 @dataclass(frozen=True)
 class Advice:
-    command: str  # empty if there is nothing to search
-    note: str
+    command: str
+    note: str  # says what the words in capitals stand for
 
 
 def advise(subject: Subject, good: Side, bad: Side) -> Advice:
-    notes = []
+    ends, about_ends = _ends(good, bad)
+    work, about_work = _work(subject, good, bad)
+    python = ["--python", bad.python] if bad.python and bad.python not in (sys.executable, *ends) else []
+    command = shlex.join(["benchhound", "bisect", *ends, *python, *work])
+    return Advice(command, " ".join(filter(None, ["To find the cause, run this.", about_ends, about_work])))
+
+
+def _ends(good: Side, bad: Side) -> tuple[list[str], str]:
+    """The finest search that the two runs' records allow."""
     if good.commit and bad.commit and good.commit != bad.commit:
-        ends = ["--repo", "DIR", "--good", good.commit, "--bad", bad.commit]
-        notes.append("DIR is your clone of PyTorch.")
-    elif good.version and bad.version and good.version != bad.version:
-        ends = ["--package", "torch", "--good", good.version, "--bad", bad.version]
-    elif good.python and bad.python and good.python != bad.python:
-        ends = ["--good-python", good.python, "--bad-python", bad.python]
-    else:
-        return Advice("", "The runs record no change of torch or of interpreter, so there is nothing to bisect.")
-    name = subject.name
+        ends = ["--repo", "DIR", "--preset", "pytorch", "--good", good.commit, "--bad", bad.commit]
+        return ends, "DIR is your clone of PyTorch."
+    if good.version and bad.version and good.version != bad.version:
+        return ["--package", "torch", "--good", good.version, "--bad", bad.version], ""
+    if good.python and bad.python and good.python != bad.python:
+        return ["--good-python", good.python, "--bad-python", bad.python], ""
+    if changed := sorted(name for name, version in good.packages.items() if bad.packages.get(name, version) != version):
+        name, *others = changed
+        ends = ["--package", name, "--good", good.packages[name], "--bad", bad.packages[name]]
+        return ends, f"If it is not {name}, try the other packages that changed." if others else ""
+    return (
+        ["--repo", "DIR", "--good", "GOOD", "--bad", "BAD"],
+        "No package is known to have changed. DIR is your own code, and GOOD and BAD are its commits in those runs.",
+    )
+
+
+def _work(subject: Subject, good: Side, bad: Side) -> tuple[list[str], str]:
     definition = (good.definitions | bad.definitions).get(subject.work)
     if definition and (workload := definition.workload):
-        work = _spell(workload, bad, subject.device)
-    elif key := parse_key(subject.metric):
-        same = key.translate()
-        work, name = [same.benchmark, "-d", same.device, *_parameters(same.parameters, model=True)], same.metric
-        if same.untranslated:
-            notes.append(f"It leaves out {' '.join(same.untranslated)}, which benchhound's models do not take.")
-    else:
-        work, name = ["--command", "CMD"], subject.metric
-        notes.append("CMD runs the benchmark and prints its metrics as a JSON object.")
-    command = ["benchhound", "bisect", *ends, *work, *(["--metric", name] if name else [])]
-    return Advice(shlex.join(command), " ".join(["To find the cause, run this.", *notes]))
+        return _spell(workload, bad, subject.device) + (["--metric", subject.name] if subject.name else []), ""
+    key = parse_key(subject.metric)
+    if key and _can_measure(same := key.translate()):
+        work = [same.benchmark, "-d", same.device, *_parameters(same.parameters, model=True), "--metric", same.metric]
+        left_out = " ".join(same.untranslated)
+        return work, left_out and f"It leaves out {left_out}, which benchhound's models do not take."
+    return [
+        "--command",
+        "CMD",
+        "--metric",
+        subject.metric,
+    ], "CMD runs the benchmark and prints its metrics as a JSON object."
+
+
+def _can_measure(key: Translation) -> bool:
+    workload = _installed(key.benchmark)
+    return workload is not None and any(metric.matches(key.metric) for metric in workload.metrics)
 
 
 def _spell(workload: Workload, side: Side, device: str | None) -> list[str]:
@@ -56,17 +79,20 @@ def _spell(workload: Workload, side: Side, device: str | None) -> list[str]:
     if not workload.entry:
         return ["--command", workload.params["command"], *where]
     name = side.sources.get(workload.benchmark, workload.benchmark)
-    defaults = _defaults(name)
+    installed = _installed(name)
+    defaults = installed.params if installed else {}
     own = {key: value for key, value in workload.params.items() if value is not None and value != defaults.get(key)}
     return [name, *where, *_parameters(own, model=set(_FLAGS) <= set(workload.params))]
 
 
 @cache
-def _defaults(name: str) -> dict[str, Any]:
+def _installed(name: str) -> Workload | None:
+    if ".py" in name:  # it would be imported, and reading results must run nothing
+        return None
     try:
-        return workloads.request([name]).workloads[0].params
-    except InputError:  # it is not installed here
-        return {}
+        return workloads.request([name]).workloads[0]
+    except InputError:
+        return None
 
 
 def _parameters(values: dict[str, Any], model: bool) -> list[str]:

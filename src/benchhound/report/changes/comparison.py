@@ -7,8 +7,10 @@ from functools import partial
 
 from markupsafe import Markup
 
+from benchhound.judge.changes import statuses
 from benchhound.judge.changes.comparison import Compared, Comparison, Kind
 from benchhound.judge.changes.sides import Side
+from benchhound.judge.changes.statuses import Standing
 from benchhound.judge.verdict import Verdict
 from benchhound.report.changes import phrases
 from benchhound.report.changes.document import Document, Section
@@ -54,8 +56,9 @@ def _metric_json(compared: Compared) -> Json:
 def describe(comparison: Comparison) -> Document:
     facts = [f"Good: {_side(comparison.good)}", f"Bad: {_side(comparison.bad)}", _method(comparison)]
     drawn = [each for each in comparison.of_kind(*_KINDS) if each.delta is not None]
-    sections = [Section("Change by metric", figure=partial(_plot, comparison, drawn))] if drawn else []
-    sections += [_not_comparable(comparison), *(_section(comparison, kind) for kind in _KINDS)]
+    regressions, *others = (_section(comparison, kind) for kind in _KINDS)
+    plot = [Section("Change by metric", figure=partial(_plot, comparison, drawn))] if drawn else []
+    sections = [_not_comparable(comparison), regressions, *plot, *others]
     rows = [(each.field, phrases.setting(each.good), phrases.setting(each.bad)) for each in comparison.environment]
     sections.append(Section("What differs between the environments", None, ("", "good", "bad"), rows))
     facts += phrases.hardware(comparison.environment)
@@ -104,7 +107,7 @@ def _headline(comparison: Comparison) -> str:
     if quiet and comparison.method != "threshold":
         middle, most = (percent(each, "") for each in (statistics.median(quiet), max(quiet)))
         noisiest = "" if most == middle else f" ({most} in the noisiest metric)"
-        parts.append(f"a change of {middle} would have shown{noisiest}")
+        parts.append(f"the smallest change that could have shown is {middle}{noisiest}")
     return "; ".join(filter(None, parts)) or "nothing was measured that could be compared"
 
 
@@ -137,9 +140,19 @@ def _row(compared: Compared) -> tuple[str, ...]:
     return phrases.label(subject), good, bad, percent(compared.delta), interval
 
 
+def _is_label(value: float | str | None) -> bool:
+    return isinstance(value, str) and statuses.of_text(value).standing is Standing.NEUTRAL
+
+
 def _notes(comparison: Comparison, own: list[Compared]) -> list[str]:
     numbers = [each for each in own if isinstance(each.good, float) and isinstance(each.bad, float)]
     notes = phrases.undirected(each.subject for each in numbers if each.kind == "regression")
+    if any(
+        each.kind == "regression" and each.subject.name and _is_label(each.good) and _is_label(each.bad) for each in own
+    ):
+        notes.append("A word that changed counts as a regression. To leave it out, name the rest with --metric.")
+    if any(each.kind == "missing" for each in numbers):
+        notes.append("Where there are two values, only some of the bad side's processes reported the metric.")
     undecided = [each for each in numbers if each.kind == "undecided"]
     if any(min(each.processes) < 2 for each in undecided):
         notes.append("One process says nothing about noise. Run both sides with --repeat 10.")

@@ -59,7 +59,7 @@ def _change_json(history: History, change: ChangePoint, index: int) -> Json:
         "good": change.old,
         "bad": change.new,
         "group": index,
-        "bisect": _advice(history, history.groups[index], change).command or None,
+        "bisect": _advice(history, history.groups[index], change).command,
     }
 
 
@@ -102,6 +102,7 @@ def _headline(history: History) -> str:
     elif not found:
         parts.append(f"no lasting change in {words.plural(history.judged, 'metric')}")
     parts.append(phrases.counted([(len(history.failing), "failed or missing in the last run")]))
+    parts.append(phrases.counted([(len(history.unconfirmed), "worse in the last run, unconfirmed")]))
     parts.append("the last run cannot be read" if history.latest_unreadable else "")
     return "; ".join(filter(None, parts))
 
