@@ -15,7 +15,7 @@ from benchhound.judge.changes import effect, stopping
 from benchhound.judge.changes.comparison import compare_sides
 from benchhound.judge.changes.criteria import Criteria
 from benchhound.record import Measurement, Outcome
-from benchhound.report.changes import comparison
+from benchhound.report.changes import comparison, document
 from benchhound.workflows.compare import compare
 
 STEADY = np.array([10, 10.1, 9.9, 10.02, 10.05])
@@ -252,10 +252,10 @@ def test_a_threshold_is_spelt_like_any_other_share(text, share):
 def test_processes_that_are_far_slower_now_and_then_do_not_pass():
     good = np.tile(STEADY, 4)
 
-    def verdict(slow):
-        return compare_sides(side([good]), side([np.r_[good[slow:], [100] * slow]]), Criteria()).verdict
+    results = [compare_sides(side([good]), side([np.r_[good[n:], [100] * n]]), Criteria()) for n in (1, 2, 3)]
 
-    assert [verdict(slow) for slow in (1, 2, 3)] == ["pass", "inconclusive", "inconclusive"]
+    assert [each.verdict for each in results] == ["pass", "inconclusive", "inconclusive"]
+    assert "far off the rest" in document.to_markdown(comparison.describe(results[2]))
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ class Compared:
     detectable: float | None = None  # the smallest change that would have been reported
     at_worst: float | None = None  # the largest regression that the data leave open
     drifted: bool = False  # it crept within the runs, and the interval allows for that
+    strayed: bool = False  # several processes were far off, which the interval does not show
 
     @property
     def metric(self) -> str:
@@ -246,6 +247,7 @@ def _intervals(
             None if detectable is None else max(detectable, threshold),
             at_worst,
             drifted=bool(drifts[subject]),
+            strayed=worst == abs(untamed) > doubt,
         )
     return found
 

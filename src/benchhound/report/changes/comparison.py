@@ -156,10 +156,12 @@ def _notes(comparison: Comparison, own: list[Compared]) -> list[str]:
     undecided = [each for each in numbers if each.kind == "undecided"]
     if any(min(each.processes) < 2 for each in undecided):
         notes.append("One process says nothing about noise. Run both sides with --repeat 10.")
-    elif undecided:
+    elif any(not each.strayed for each in undecided):
         remedy = "Raise --repeat" + ("" if comparison.method == "interleaved" else " on both sides")
         limit = f"{100 * comparison.rules_out:g}%"
         notes.append(f"The noise could hide a regression of {limit}. {remedy}, or use a quieter machine.")
+    if any(each.strayed for each in undecided):
+        notes.append("Several processes were far off the rest, which the interval leaves out. They may be the change.")
     if any(each.drifted for each in undecided):
         notes.append("Values crept within the runs. Measuring with --good-python and --bad-python cancels that.")
     if any(each.subject.is_outcome and each.kind == "unchanged" and each.metric == "command" for each in own):
