@@ -24,6 +24,8 @@ def prepare(folder, baseline, nodes):
     simulate(means, nodes, seed=0).write(folder / "results.jsonl")
     expected = widen(means, 1500)
     (folder / "baseline.json").write_text(json.dumps(expected))
+    twice = {key: mean / 2 if "_time" in key or "_lat_" in key else mean * 2 for key, mean in expected.items()}
+    (folder / "twice.json").write_text(json.dumps(twice))
     benchmarks = sorted({key.split("/")[0].split(":")[0] for key in expected})
     rules = {
         name: {
@@ -69,6 +71,7 @@ def main():
                 "json.loads": ["-c", BARE, folder / "results.jsonl"],
                 "no rules": diagnose,
                 "rules": [*diagnose, "--rules", folder / "rules.yaml", "--baseline", folder / "baseline.json"],
+                "all slow": [*diagnose, "--baseline", folder / "twice.json"],
             }
             rounds = [{what: measure(*command) for what, command in commands.items()} for _ in range(given.rounds)]
         for what in commands:

@@ -125,6 +125,43 @@ def test_many_nodes_with_one_fault_are_not_another_model():
     assert list(blamed(diagnose(table(rows)))) == list(rows)[:10]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "slow", "verdict"), [(100, 45, "fail"), (100, 65, "inconclusive"), (4, 2, "inconclusive")]
+)
+def test_a_fault_on_about_half_the_nodes_is_no_pass(nodes, slow, verdict):
+    rows = fleet(nodes)
+    for row in list(rows.values())[:slow]:
+        scale(row, "h2d", 0.5, ":3")
+    assert blamed(diagnose(table(rows))) == {node: [(verdict, "slow_pcie", "3")] for node in list(rows)[:slow]}
+
+
+@pytest.mark.parametrize(("part", "rank"), [("", ":7"), ("gemm-flops", "")])
+def test_a_gpu_or_its_benchmark_that_most_nodes_have_lost_is_no_pass(part, rank):
+    rows = fleet(20)
+    for row in list(rows.values())[:12]:
+        drop(row, part, rank)
+    finding = ("inconclusive", "missing_result", rank[1:] or None)
+    assert blamed(diagnose(table(rows))) == {node: [finding] for node in list(rows)[:12]}
+
+
+def test_nodes_that_meet_the_baseline_pass_beside_many_faster_ones():
+    rows = fleet(20)
+    for row in list(rows.values())[:9]:
+        scale(row, "h2d", 2)
+    assert diagnose(table(rows), baseline=PER_GPU).verdict == "pass"
+
+
+def test_a_fleet_short_of_its_baseline_has_every_value_flagged_and_the_worst_named():
+    rows = fleet(20)
+    for row in rows.values():
+        scale(row, "gemm-flops", 0.8)
+    scale(rows["n001"], "fp32_flops", 0.5, ":5")
+    found = diagnose(table(rows), baseline=PER_GPU | {"ib-loopback/ib_write_bw_8388608": 23})
+    assert found.flagged.sum(axis=1).tolist() == [24] * 20
+    assert found.nodes[1].findings[0].metric == "gemm-flops/fp32_flops:5"
+    assert "In the baseline, but on no node: ib-loopback." in found.notes
+
+
 def test_a_benchmark_that_few_nodes_report_is_not_missing_from_the_rest():
     rows = fleet(20)
     for row in list(rows.values())[4:]:
@@ -214,6 +251,10 @@ def test_every_real_speed_has_a_unit_and_a_direction(name):
         ("gpu-burn/time", ("s", None)),
         ("model=x, test=eval, device=cuda, bs=None, extra_args=[], metric=latencies", ("ms", "lower")),
         ("mine/tokens_per_second", ("", "higher")),
+        ("mine/samples_per_ms", ("", "higher")),
+        ("mine/bandwidth_test_time", ("", "lower")),
+        ("mine/bw_std", ("", None)),
+        ("ib-traffic/ib_read_bw_0_0:gpu_lat_1_gpu_lat_2", ("GB/s", "higher")),
         ("mine/sum", ("", None)),
     ],
 )

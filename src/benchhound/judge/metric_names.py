@@ -28,7 +28,7 @@ _SUPERBENCH: list[tuple[str, str, Better | None]] = [
     (r"^gpu-sm-copy-bw/", "GB/s", "higher"),
     (r"^gpu-stream/.*_ratio$", "%", "higher"),
     (r"^ib-loopback/ib_[a-z]+_\d+_avg", "MB/s", "higher"),
-    (r"^ib-traffic/.*_lat(_|$)", "us", "lower"),
+    (r"^ib-traffic/[^:]*_lat(_|:|$)", "us", "lower"),
     (r"^ib-(loopback|traffic)/", "GB/s", "higher"),
     (r"^tcp-connectivity/.*_success_rate$", "%", "higher"),
     (r"^gpcnet-network-load-test/", "x", "lower"),
@@ -54,11 +54,13 @@ _TORCHBENCH: list[tuple[str, str, Better | None]] = [
     (r"^ttfb$", "", "lower"),
     (r"^(model_)?flops$|^tflops$", "", "higher"),
 ]
-# Any other name, by its words. Rates come first: `tokens_per_second` is not a time.
-_WORDS: list[tuple[str, Better]] = [
-    ("bw|bandwidth|throughputs?|[gt]?flops|iops|qps|fps|speed|speedup|per_s|per_sec|per_second", "higher"),
-    ("lat|latency|latencies|times?|overhead|duration|seconds|ms|us|ns|peak_mem|peak_memory", "lower"),
-]
+# Any other name, by the last of these words in it: `bandwidth_test_time` is a time, and `bw_std` no bandwidth.
+_WORDS = re.compile(
+    r"(?<![a-z])(?:(?P<higher>bw|bandwidth|throughputs?|[gt]?flops|iops|qps|fps|[gm]bps|(?<!fan_)speed|speedup"
+    r"|per_(?:[mun]?s|sec|second))"
+    r"|(?P<lower>lat|latency|latencies|(?<!num_)times?|overhead|duration|seconds|ms|us|ns|peak_mem|peak_memory)"
+    r"|std|stddev|stdev|variance|drop|loss)(?![a-z])"
+)
 
 
 def describe(key: str) -> tuple[str, Better | None]:
@@ -83,7 +85,5 @@ def _describe(name: str, torchbench: bool) -> tuple[str, Better | None]:
     for pattern, unit, better in _TORCHBENCH if torchbench else _SUPERBENCH:
         if re.search(pattern, name):
             return unit, better
-    for words, direction in _WORDS:
-        if re.search(rf"(?<![a-z])({words})(?![a-z])", name.rpartition("/")[2]):
-            return "", direction
-    return "", None
+    words = [None, *(word.lastgroup for word in _WORDS.finditer(name.rpartition("/")[2]))]
+    return "", "higher" if words[-1] == "higher" else "lower" if words[-1] else None

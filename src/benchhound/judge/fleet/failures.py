@@ -107,21 +107,31 @@ def missing(
         ran = int(reported.sum())
         if 0 < ran <= len(rows) / 2:
             # Under MPI one node reports for a group, and the others have only a return code.
-            if len(rows) == 2 and not started.all():
-                absent = int(rows[np.argmin(started)])
-                yield Failure(absent, results[0], "missing_result", "is missing", Verdict.INCONCLUSIVE)
-            notes.append(
-                f"Only {ran:,} of {len(rows):,} nodes have results for {benchmark}; the rest are not held to it."
-            )
+            on_gpus = any(device.kind == "GPU" for number in results if (device := measures[number].device))
+            if (len(rows) == 2 or (on_gpus and ran >= 0.3 * len(rows))) and not started.all():
+                seen = f"is missing, though {ran:,} of {len(rows):,} nodes ran {benchmark}"
+                for absent in rows[~started].tolist():
+                    yield from (Failure(absent, each, "missing_result", seen, Verdict.INCONCLUSIVE) for each in results)
+            else:
+                notes.append(
+                    f"Only {ran:,} of {len(rows):,} nodes have results for {benchmark}; the rest are not held to it."
+                )
         due = reported if ran <= len(rows) / 2 else np.ones(len(rows), bool)
         total = int(due.sum())
         lacking = np.count_nonzero(~present[results] & due, axis=1)
+        pools = grouped(measures[number].column.name for number in results)
         for number, count in zip(results, lacking, strict=True):
             # Keys that name a pair or a round are rare by design.
             paired = benchmark.startswith("ib-traffic") or ":" in measures[number].column.metric
-            if count and (count < total / 2 or (total == 2 and count == 1 and not paired)):
-                # So many nodes may have been left out on purpose, and the file cannot say.
-                verdict = Verdict.FAIL if count <= max(2, total / 5) else Verdict.INCONCLUSIVE
-                seen = f"is missing, though {total - count:,} of {total:,} nodes have it"
-                for place in np.flatnonzero(~present[number] & due):
-                    yield Failure(int(rows[place]), number, "missing_result", seen, verdict)
+            if count in (0, total):
+                continue
+            absent_from = ~present[number] & due
+            if count >= total / 2 and (total > 2 or count > 1 or paired):
+                # Rare, and so not due, unless it is one device of a set that the node otherwise has.
+                ranks = [results[at] for at in pools[measures[number].column.name]]
+                absent_from &= not paired and present[ranks].sum(axis=0) > 0.75 * len(ranks)
+            # So many nodes may have been left out on purpose, and the file cannot say.
+            verdict = Verdict.FAIL if count <= max(2, total / 5) else Verdict.INCONCLUSIVE
+            seen = f"is missing, though {total - count:,} of {total:,} nodes have it"
+            for place in np.flatnonzero(absent_from):
+                yield Failure(int(rows[place]), number, "missing_result", seen, verdict)

@@ -35,7 +35,8 @@ def _by_gpu_count(measures: list[Measure], values: Floats) -> list[Rows]:
             counts += ~np.isnan(values[places]).all(axis=0)
     sizes, nodes = np.unique(counts, return_counts=True)
     usual = sizes[np.argmax(nodes)]
-    # Nobody builds a node with seven GPUs.
+    # Nobody builds a node with seven GPUs, however many have come to that.
+    usual += usual in (7, 15) and usual + 1 in sizes
     built = [size for size, many in zip(sizes, nodes, strict=True) if size in (1, 2, 4, 8, 16) and many >= 3]
     built = [size for size in built if size > usual or _is_many(int(np.sum(counts == size)), len(counts))]
     labels = np.where(np.isin(counts, built), counts, usual)

@@ -12,7 +12,7 @@ def amount(value: float, unit: str = "") -> str:
 def slowness(value: float, expected: float) -> str:
     """For a value that is worse than expected, in either direction."""
     speed = min(value, expected) / max(value, expected)
-    return f"{1 - speed:.0%} slow" if speed > 1 / 3 else f"{1 / speed:,.0f} times too slow"
+    return f"{1 - speed:.0%} slow" if speed > 1 / 3 else f"{amount(round(1 / speed))} times too slow"
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
