@@ -156,9 +156,24 @@ def test_two_gpus_with_one_uuid_are_the_drivers_fault(hound, stub_driver):
     )
 
 
-def test_a_mask_that_names_no_gpu_hides_them(hound, stub_driver):
-    result = hound(*HEALTH, "--json", env=node(hound, stub_driver, "01", CUDA_VISIBLE_DEVICES=9))
-    assert (result.status, blamed(result)) == (3, {(None, "driver", "gpus_hidden")})
+@pytest.mark.parametrize(
+    ("trouble", "status", "cause"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": 9}, 3, "gpus_hidden"),
+        ({"STUB_CUDA_ERROR": 100, "STUB_ALL_mig": 1}, 3, "no_mig_instance"),
+        ({"STUB_ALL_any": "!999"}, 1, "gpu_driver"),
+    ],
+)
+def test_gpus_that_are_out_of_reach_are_not_blamed(hound, stub_driver, trouble, status, cause):
+    result = hound(*HEALTH, "--json", env=node(hound, stub_driver, "01", **trouble))
+    assert (result.status, blamed(result)) == (status, {(None, "driver", cause)})
+
+
+def test_a_stuck_fabric_is_shown_once(hound, stub_driver):
+    shown = hound(*HEALTH, env=node(hound, stub_driver, STUB_CUDA_ERROR=802, STUB_ALL_fabric_state=2)).stdout
+    assert shown.count("has not joined") == 1
+    assert "also on 7 other GPUs" in shown
+    assert "SYSTEM_NOT_READY" in shown
 
 
 def test_a_container_runtimes_variable_is_recorded_and_narrows_nothing(hound, stub_driver):

@@ -67,6 +67,7 @@ CAUSES = {
         "setup",
         "Install the driver's libraries. In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility.",
     ),
+    "no_mig_instance": Cause("setup", "Create instances (nvidia-smi mig -cgi PROFILE -C), or turn MIG off."),
     "no_gpu": Cause("setup", "Name a device that is there, or use -d cpu."),
     "unsupported": Cause("setup", "Choose parameters or a device that it supports."),
     "untestable": Cause("setup", "The log may say why the command declined to run."),

@@ -54,6 +54,9 @@ def discover(ctx: Context, may_import_torch: bool = True) -> None:
             _refuse_if_hidden(["CUDA_VISIBLE_DEVICES"])
             if cards and isinstance(error, (cuda_driver.NoDevice, cuda_driver.NotInstalled)):
                 gpus = _listed_by_nvml(cards)
+            if isinstance(error, cuda_driver.NoDevice) and cards and all(card.get("mig") for card in cards):
+                message = "Every GPU is in MIG mode, and no instance is open to this process."
+                raise Failure(message, Outcome.UNSUPPORTED, "no_mig_instance") from error
             # Without torch the GPUs are only read, and for that NVML is enough.
             if may_import_torch or not cards or not isinstance(error, cuda_driver.NotInstalled):
                 raise broken_driver(driver, str(error)) from error

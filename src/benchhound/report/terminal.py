@@ -138,7 +138,7 @@ def _show_findings(console: Console, findings: list[Finding], directory: Path) -
     # The same trouble on several GPUs is shown once.
     alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for finding in findings:
-        on_gpu = finding.device and finding.device.is_gpu and finding.device.name
+        on_gpu = finding.device and finding.device.is_gpu and (finding.device.name or finding.device.bus)
         alike[finding.verdict, finding.cause, finding.next_step, None if on_gpu else finding].append(finding)
     troubles = [group for group in alike.values() if group[0].verdict is not Verdict.PASS][:_FINDINGS_SHOWN]
     warnings = [group for group in alike.values() if group[0].verdict is Verdict.PASS]
@@ -160,4 +160,9 @@ def _show_findings(console: Console, findings: list[Finding], directory: Path) -
 def _also(group: list[Finding]) -> str:
     others = list(dict.fromkeys(each.device for each in group if each.device and each.device != group[0].device))
     more = sum(each.device == group[0].device for each in group) - 1
-    return (f", and {more} more like it" if more else "") + (f"; also on {_label(others)}" if others else "")
+    said = f", and {more} more like it" if more else ""
+    if not others:
+        return said
+    # A GPU that CUDA does not list has no number.
+    where = _label(others) if all(gpu.name for gpu in others) else words.plural(len(others), "other GPU")
+    return f"{said}; also on {where}"

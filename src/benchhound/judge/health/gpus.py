@@ -123,6 +123,10 @@ CHECKS: dict[str, tuple[Callable[[Card, Node], Troubles], tuple[str, ...]]] = {
 
 
 def examine(node: Node) -> Iterator[Finding]:
+    if len(node.cards) > 1 and all(card.get("lost") == "Unknown Error" for card in node.cards):
+        # A container whose device access was taken away looks like this. GPUs do not all break at once.
+        yield found(FAIL, "gpu_driver", "driver", "NVML says 'Unknown Error' of every GPU.")
+        return
     judged = []
     for card in node.cards:
         device, named = node.device(card), f"The GPU that nvidia-smi numbers {card.get('index')}"
@@ -170,7 +174,10 @@ def _unmatched(node: Node) -> Iterator[Finding]:
     if not any("lost" in card and not card.get("denied") for card in node.cards):
         read = {node.listed(card) for card in answering}
         for gpu in node.selected or node.inventory.gpus:
-            if gpu.is_gpu and gpu not in read and not gpu.id.startswith("MIG-"):
+            if gpu.is_gpu and gpu not in node.inventory.gpus:
+                message = f"There is no {gpu.id} among the {len(node.inventory.gpus)} GPUs found."
+                yield found(UNSURE, "no_gpu", "driver", message)
+            elif gpu.is_gpu and gpu not in read and not gpu.id.startswith("MIG-"):
                 yield found(
                     UNSURE, "gpu_gone", "driver", f"The health of {gpu.id} was not read: NVML does not list it."
                 )
