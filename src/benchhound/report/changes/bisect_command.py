@@ -77,7 +77,7 @@ def _spell(workload: Workload, side: Side, device: str | None) -> list[str]:
     device = device or workload.device
     where = [] if device == "auto" else ["-d", device]
     if not workload.entry:
-        return ["--command", workload.params["command"], *where]
+        return ["--command", workload.params.get("command", "CMD"), *where]
     name = side.sources.get(workload.benchmark, workload.benchmark)
     installed = _installed(name)
     defaults = installed.params if installed else {}
