@@ -10,6 +10,8 @@ Exits 0 if all is well, 1 if a test failed or a target was missed, and 3 if some
 """
 
 import argparse
+import contextlib
+import re
 import subprocess
 import sys
 import sysconfig
@@ -21,13 +23,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 FOR_TESTS = ("pytest", "hypothesis")
-FOR_THE_COMMAND_LINE = ("jinja2", "matplotlib", "msgspec", "numpy", "pynvml", "rich", "scipy", "typer", "yaml")
 END = time.monotonic() + 470  # under 8 minutes in all
 LONGEST_STEP = 280  # so that one that hangs leaves time for the next
 
 
 def lacking(modules):
     return ", ".join(name for name in modules if not find_spec(name))
+
+
+def missing_for(*argv):
+    """Which package a command lacks, if any. Each imports few of benchhound's dependencies, so it is tried."""
+    with contextlib.suppress(subprocess.TimeoutExpired):  # a hang is for the tests to show
+        said = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True, timeout=30).stderr
+        return next(iter(re.findall(r"No module named '[\w.]+'", said)), "")
+    return ""
 
 
 def python_with_checkout(folder):
@@ -57,19 +66,21 @@ def main():
     statuses, notes = [], []
     with tempfile.TemporaryDirectory() as folder:
         python = python_with_checkout(folder)
-        no_command_line = lacking(FOR_THE_COMMAND_LINE)
-        if no_command_line:
-            notes.append(f"Not run, for want of {no_command_line}: whatever goes through the command line.")
+        no_check = missing_for(python, "-m", "benchhound", "check", "--level", "health", "-o", Path(folder, "run"))
         if absent := lacking(FOR_TESTS):
             notes.append(f"Not run, for want of {absent}: the tests.")
         else:
             # Only these files, since others import packages that no GPU test needs.
             marked = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text()]
-            marked = [path for path in marked if not no_command_line or path.parent.name == "gpu"]
             options = ("-q", "-ra", "--tb=short", "-m", "gpu", "-o", "addopts=--import-mode=importlib")
+            if no_check:
+                notes.append(f"Not run: the test of `check`. {no_check}")
+                options += ("-k", "not test_the_quick_check_passes")
             statuses.append(step("tests", python, "-m", "pytest", *options, "-p", "no:cacheprovider", *marked))
         statuses.append(step("ratios", python, "benchmarks/hardware_ratios.py"))
-        if not no_command_line:
+        if no_list := missing_for(python, "-m", "benchhound", "list", "--json"):
+            notes.append(f"Not run: the speed of `list`. {no_list}")
+        else:
             statuses.append(step("list", python, "benchmarks/list_speed.py"))
     print("", *notes, sep="\n")
     return 1 if set(statuses) - {0, 3} else 3 if notes or 3 in statuses else 0

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 
 import pytest
 import torch
@@ -127,7 +126,6 @@ def test_ranks_over_nccl():
         assert (heard["outcome"], heard["message"], heard["facts"].get("backend")) == ("ok", "", "nccl")
 
 
-@pytest.mark.skipif(not find_spec("msgspec"), reason="needs benchhound's dependencies")
 def test_the_quick_check_passes(hound):
     result = hound("check", "--level", "quick", "--json")
     assert [
