@@ -1,14 +1,10 @@
 import os
 import shlex
-from importlib import import_module
-from types import SimpleNamespace
 
 import pytest
+from support.in_process import call
 
-from benchhound.node import endings, wire
-from benchhound.node.context import Context
-from benchhound.plan import workloads
-from benchhound.record import Case, DeviceInfo
+from benchhound.record import DeviceInfo
 
 
 class Bench:
@@ -37,23 +33,8 @@ class Bench:
         return path.read_text().splitlines() if path.exists() else []
 
     def __call__(self, name, *settings, gpus=()):
-        (workload,) = workloads.request([name], ["engine=tool", f"bin_dir={self.folder}", *settings]).workloads
         group = [DeviceInfo(f"GPU-{'abcdefgh'[index]}", "cuda", index) for index in gpus]
-        case = Case("case", "node", 0, group[0] if group else DeviceInfo("cpu"), group=group)
-        heard, sent = SimpleNamespace(outcome="ok", cause="", message="", metrics={}, facts={}), []
-        ctx = Context(wire.Job(case, workload), sent.append, None)
-        module, _, function = workload.entry.partition(":")
-        try:
-            getattr(import_module(module), function)(ctx, **workload.params)
-            ctx._require_evidence()
-        except Exception as error:
-            problem = endings.from_exception(error)
-            heard.outcome, heard.cause, heard.message = problem.outcome.value, problem.cause, problem.message
-        for message in wire.Decoder().feed(b"".join(sent)):
-            if message["kind"] == "metric":
-                heard.metrics[message["name"]] = message["measurement"]["value"]
-            heard.facts.update(message.get("facts", {}))
-        return heard
+        return call(name, "engine=tool", f"bin_dir={self.folder}", *settings, group=group)
 
 
 @pytest.fixture
