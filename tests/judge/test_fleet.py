@@ -243,6 +243,7 @@ def test_every_real_speed_has_a_unit_and_a_direction(name):
 @pytest.mark.parametrize(
     ("key", "meaning"),
     [
+        ("tokens/s", ("", "higher")),
         ("gemm-flops/FP16_TC:3", ("GFLOPS", "higher")),
         ("cublaslt-gemm:big/1/fp8e4m3_0_4096_4096_4096_flops:0", ("TFLOPS", "higher")),
         ("nccl-bw/allreduce_0_1:8388608_time", ("us", "lower")),

@@ -65,7 +65,7 @@ _WORDS = re.compile(
 
 def describe(key: str) -> tuple[str, Better | None]:
     """The unit ("" if unknown) and the better direction (None if there is none, or it is unknown)."""
-    key = key.lower()
+    key = re.sub(r"/(s|sec|second)$", "_per_s", key.lower())  # a rate, not a benchmark and its metric
     if "metric=" in key:
         metric = key.rpartition("metric=")[2].partition(",")[0].strip()
         return _describe(metric, torchbench=True)
