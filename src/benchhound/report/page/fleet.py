@@ -140,11 +140,11 @@ class FleetView:
         ranks: dict[int | None, list[int]] = defaultdict(list)
         for index in columns:
             ranks[self._table.columns[index].rank].append(index)
+        flagged = self._diagnosis.flagged
         typical = np.fmax.reduce([_medians(self._shortfall[:, own]) for own in ranks.values()])
-        flagged = self._diagnosis.flagged[:, columns]
-        troubled = flagged.any(axis=1)
-        self._slower[:, place] = typical
-        self._slower[troubled, place] = _medians(np.where(flagged, self._shortfall[:, columns], np.nan)[troubled])
+        blamed = [_medians(np.where(flagged[:, own], self._shortfall[:, own], np.nan)) for own in ranks.values()]
+        troubled = flagged[:, columns].any(axis=1)
+        self._slower[:, place] = np.where(troubled, np.fmax.reduce(blamed), typical)
         shades = np.where(np.isnan(typical), _BLANK, np.digitize(typical, marks.SHADES))
         self._styles[:, place] = np.where(troubled, _FAILED, shades)
 
