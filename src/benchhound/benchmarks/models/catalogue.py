@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchhound.spec import Metric, Param, Spec
+from benchhound.benchmarks.models import interface
+from benchhound.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -41,35 +42,18 @@ MODELS = {
     "hf_Bert": LanguageModel("BERT base, as a masked language model.", "BertForMaskedLM", tiny=_TINY, batch=(4, 1)),
 }
 
-_PARAMS = [
-    Param("test", "eval", "Inference, or a whole training step.", choices=["eval", "train"]),
-    Param("bs", None, "Batch size (the model's own).", int, minimum=1),
-    Param("precision", None, "fp16 for eval on a GPU, otherwise fp32.", choices=["fp32", "tf32", "fp16", "bf16"]),
-    Param("size", "full", "tiny keeps the architecture and shrinks it.", choices=["full", "tiny"]),
-    Param("accuracy", False, "Check the answers instead of timing them."),
-    Param("compile", False, "Run under torch.compile."),
-    Param("num_warmup", 3, "Untimed steps.", minimum=0),
-    Param("num_steps", 10, "Timed steps.", minimum=1),
-]
-_METRICS = [
-    Metric("latency", "ms", "lower"),
-    Metric("throughput", "samples/s", "higher"),
-    Metric("peak_memory", "GB", "lower"),
-    Metric("accuracy"),
-]
-
 
 def specs() -> list[Spec]:
     return [
         Spec(
             name,
-            _METRICS,
-            _PARAMS,
+            interface.METRICS,
+            interface.PARAMS,
             needs=["torch", "transformers"],
             scope="one_device",
             timeout=3600,
             summary=model.summary,
-            entry="benchhound.benchmarks.models.loop:run",
+            entry=interface.ENTRY,
         )
         for name, model in MODELS.items()
     ]
