@@ -1,0 +1,1 @@
+"""Other tools' commands, files and names, as a thin layer over the same engine."""
