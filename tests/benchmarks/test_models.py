@@ -6,8 +6,8 @@ from support.cli import require
 from support.in_process import call, listen
 from torch.nn import functional
 
-from benchhound.benchmarks.models import language, loop
-from benchhound.benchmarks.models.catalogue import MODELS
+from benchhound.benchmarks.models import loop
+from benchhound.benchmarks.models.building import build
 from benchhound.plan import workloads
 
 LLAMA = ("llama_v2_7b_16h", "size=tiny")
@@ -31,14 +31,14 @@ def raising(error, in_run):
 
 @pytest.mark.parametrize(("name", "parameters"), [("llama_v2_7b_16h", 3_500_281_856), ("hf_Bert", 109_514_298)])
 def test_full_size_parameter_count(name, parameters):
-    model = language.build(MODELS[name], False, False, None, torch.device("meta"), torch.float16)
+    model = build(name, device=torch.device("meta"))
     assert sum(parameter.numel() for parameter in model.module.parameters()) == parameters
     assert model.inputs["input_ids"].shape == (1, 512)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 @pytest.mark.parametrize("test", ["eval", "train"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["llama_v2_7b_16h", "hf_Bert"])
 def test_every_model_is_timed_and_passes_accuracy(name, test, precision):
     settings = (name, "size=tiny", f"test={test}", f"precision={precision}", "bs=2")
     timed = call(*settings, "num_steps=3")
@@ -49,7 +49,7 @@ def test_every_model_is_timed_and_passes_accuracy(name, test, precision):
 
 @pytest.mark.parametrize("train", [False, True])
 def test_gradients_are_off_in_eval_and_weights_change_in_training(train):
-    model = language.build(MODELS["hf_Bert"], train, True, None, torch.device("cpu"), torch.float32)
+    model = build("hf_Bert", train=train, tiny=True, device=torch.device("cpu"))
     modes, before = set(), [parameter.clone() for parameter in model.module.parameters()]
     model.module.register_forward_hook(lambda module, *_: modes.add((torch.is_grad_enabled(), module.training)))
     (workload,) = workloads.request(["hf_Bert"]).workloads

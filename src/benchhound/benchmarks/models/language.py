@@ -36,5 +36,5 @@ def build(
         batch_size=shape[0],
         output=lambda result: result.logits,
         loss=lambda result: result.loss,
-        optimizer=lambda: getattr(torch.optim, described.optimizer)(module.parameters(), lr=_LEARNING_RATE, **options),
+        optimizer=lambda weights: getattr(torch.optim, described.optimizer)(weights, lr=_LEARNING_RATE, **options),
     )

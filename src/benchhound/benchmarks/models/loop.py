@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Any, Callable
 
 import torch
 
 from benchhound import Context, Unsupported
 from benchhound.benchmarks.models import accuracy as accuracy_check
-from benchhound.benchmarks.models import language
-from benchhound.benchmarks.models.catalogue import MODELS
+from benchhound.benchmarks.models.building import build
 from benchhound.benchmarks.models.model import Model
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
@@ -27,6 +26,7 @@ def run(
     compile: bool,
     num_warmup: int,
     num_steps: int,
+    **own: Any,
 ) -> None:
     device, train = ctx.device, test == "train"
     precision = precision or ("fp16" if device.is_gpu and not train else "fp32")
@@ -36,7 +36,16 @@ def run(
 
     ctx.phase("building the model")
     torch.manual_seed(accuracy_check.SEED)
-    model = language.build(MODELS[ctx.benchmark], train, size == "tiny", bs, device.torch, _DTYPES[precision])
+    model = build(
+        ctx.benchmark,
+        train=train,
+        tiny=size == "tiny",
+        batch_size=bs,
+        device=device.torch,
+        dtype=_DTYPES[precision],
+        accuracy=accuracy,
+        **own,
+    )
     ctx.note(
         parameters=sum(parameter.numel() for parameter in model.module.parameters()),
         batch_size=model.batch_size,
@@ -77,7 +86,7 @@ def measure(ctx: Context, model: Model, train: bool, compile: bool, num_warmup: 
 
 
 def _training_step(model: Model, forward: Callable[..., object]) -> Callable[[], torch.Tensor]:
-    optimizer = model.optimizer()
+    optimizer = model.optimizer(model.module.parameters())
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()

@@ -2,18 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Callable
 
 import torch
 
+# The module, or what stands for it once it is compiled or distributed.
+Forward = Callable[..., Any]
+
 
 @dataclass(frozen=True)
 class Model:
+    """A step is `module(*args, **inputs)`. An argument may be a plain value, or tensors in lists and dicts."""
+
     module: torch.nn.Module
-    inputs: dict[str, torch.Tensor]
+    inputs: dict[str, Any]
     batch_size: int
-    # Both take what the module returns.
-    output: Callable[[Any], torch.Tensor]
+    # Both take what the module returns. The output may be nested: `tensors` flattens it.
+    output: Callable[[Any], Any]
     loss: Callable[[Any], torch.Tensor]
-    optimizer: Callable[[], torch.optim.Optimizer]
+    optimizer: Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer]
+    args: tuple[Any, ...] = ()
+    # Language models only: decodes that many tokens greedily, yielding one for each sample as soon as it is computed.
+    generate: Callable[[Forward, int], Iterator[torch.Tensor]] | None = None
+    # If not zero, a timed eval step generates this many tokens. Accuracy is still checked on one forward pass.
+    generated_in_eval: int = 0
+    # A TorchBench folder times its own eval() or train(). This makes that step, which returns what must be finite.
+    own_step: Callable[[Forward], Callable[[], Any]] | None = None
+
+    def call(self, forward: Forward) -> Any:
+        return forward(*self.args, **self.inputs)
+
+
+def tensors(nested: Any) -> Iterator[torch.Tensor]:
+    if isinstance(nested, torch.Tensor):
+        yield nested
+    elif isinstance(nested, Mapping):
+        yield from tensors(list(nested.values()))
+    elif is_dataclass(nested):
+        yield from tensors([getattr(nested, field.name) for field in fields(nested)])
+    elif isinstance(nested, (list, tuple)):
+        for item in nested:
+            yield from tensors(item)
