@@ -102,6 +102,47 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Pattern:
+    """Which nodes run together. `plan/patterns.py` has the types."""
+
+    type: str = "all-nodes"
+    batch: int | None = None
+    min_dist: int = 2
+    max_dist: int = 6
+    ibnetdiscover: str | None = None  # both are paths on the controller
+    ibstat: str | None = None
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How a workload's processes are started. `plan.modes.apply` checks one and gives it to a workload."""
+
+    name: str = "local"  # independent processes; or ranks of one world, by "torch.distributed" or "mpi"
+    processes: int | None = None  # on each node; one for each GPU if not given
+    pattern: Pattern | None = None  # each node runs alone if not given
+    parallel: bool = True  # whether local processes run at once
+    # In these two, {proc_rank} and {proc_num} stand for the rank on its node and the processes there.
+    prefix: str = ""  # shell text that goes before each process
+    env: dict[str, str] = field(default_factory=dict)
+    mca: dict[str, str] = field(default_factory=dict)  # for Open MPI
+
+    @property
+    def has_ranks(self) -> bool:
+        return self.name != "local"
+
+
+@dataclass(frozen=True)
+class Team:
+    """A case's place among the nodes that run it together. Each of them has a case, with the same `id` here."""
+
+    id: str
+    size: int
+    position: int  # the node at 0 leads, and has rank 0
+    round: int = 0
+    index: int = 0  # of the team in its round
+
+
+@dataclass(frozen=True)
 class Workload:
     """One benchmark or shell command with its parameters, before any hardware is known."""
 
@@ -118,6 +159,7 @@ class Workload:
     optional: bool = False  # not asked for by name, so absent hardware leaves the verdict alone
     launch: Launch = field(default_factory=Launch)
     expect: dict[str, Any] = field(default_factory=dict)  # what `--expect` declared of the node; only judges read it
+    mode: Mode | None = None  # without one, the scope decides
 
 
 @dataclass(frozen=True)
@@ -132,6 +174,8 @@ class Case:
     step: int = 0
     blocked: Problem | None = None  # known at planning, so nothing is started
     group: list[DeviceInfo] = field(default_factory=list)  # all the devices of a case that uses several
+    team: Team | None = None
+    rank: int | None = None  # which of the node's processes it is, in the mode "local"
 
 
 @dataclass(frozen=True)
@@ -173,6 +217,8 @@ class Record:
     group: list[DeviceInfo] = field(default_factory=list)
     # By device id ("cpu" for the host), then by reading. Each has "time", in seconds since `started`.
     telemetry: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
+    team: Team | None = None
+    rank: int | None = None
 
     @classmethod
     def of(cls, case: Case, workload: Workload, problem: Problem | None, **details: Any) -> Record:
@@ -182,6 +228,8 @@ class Record:
             node=case.node,
             device=case.device,
             group=case.group,
+            team=case.team,
+            rank=case.rank,
             version=workload.version,
             repeat=case.repeat,
             params=workload.params,

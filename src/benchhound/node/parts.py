@@ -27,7 +27,11 @@ def of_host(sysfs: Path = Path("/sys")) -> dict[str, dict[str, dict[str, str]]]:
         "numa": _describe(sysfs.glob("devices/system/node/node[0-9]*"), cpus="cpulist"),
         "network": _describe(physical("class/net/*"), state="operstate", mtu="mtu", numa="device/numa_node"),
         "infiniband": _describe(
-            sysfs.glob("class/infiniband/*"), model="hca_type", firmware="fw_ver", numa="device/numa_node"
+            sysfs.glob("class/infiniband/*"),
+            model="hca_type",
+            firmware="fw_ver",
+            numa="device/numa_node",
+            guid="sys_image_guid",
         ),
         "disks": _describe(physical("block/*"), model="device/model", sectors="size"),
     }

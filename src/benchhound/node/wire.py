@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from benchhound.record import Case, DeviceInfo, Launch, Metric, Workload, to_json
+from benchhound.record import Case, DeviceInfo, Launch, Metric, Mode, Pattern, Team, Workload, to_json
 
 # Starts every message, which tells ours from whatever a login script or sitecustomize prints.
 MARK = b"\x1ebenchhound "
@@ -51,18 +51,34 @@ def _decode(line: bytearray) -> Message:
 
 
 @dataclass(frozen=True)
+class Meeting:
+    """How the nodes of a team find one another. It is made afresh for each attempt, and never stored."""
+
+    key: str
+    addresses: list[str]  # the leader's, the likeliest first
+    nodes: list[str]  # by position; only the leader is given more than the first
+
+
+@dataclass(frozen=True)
 class Job:
     """All that a keeper needs to run one case."""
 
     case: Case
     workload: Workload
+    meeting: Meeting | None = None
 
     @classmethod
     def from_json(cls, data: Message) -> Job:
         case, workload = data["case"], data["workload"]
-        nested = {
+        mode, team, meeting = workload["mode"], case["team"], data["meeting"]
+        in_workload = {
             "metrics": [Metric(**metric) for metric in workload["metrics"]],
             "launch": Launch(**workload["launch"]),
+            "mode": mode and Mode(**{**mode, "pattern": mode["pattern"] and Pattern(**mode["pattern"])}),
         }
-        devices = {"device": DeviceInfo(**case["device"]), "group": [DeviceInfo(**each) for each in case["group"]]}
-        return cls(Case(**{**case, **devices}), Workload(**{**workload, **nested}))
+        in_case = {
+            "device": DeviceInfo(**case["device"]),
+            "group": [DeviceInfo(**each) for each in case["group"]],
+            "team": team and Team(**team),
+        }
+        return cls(Case(**{**case, **in_case}), Workload(**{**workload, **in_workload}), meeting and Meeting(**meeting))

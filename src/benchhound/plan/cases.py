@@ -10,25 +10,51 @@ from benchhound.record import Case, DeviceInfo, Inventory, Outcome, Problem, Wor
 
 
 def expand(workloads: list[Workload], node: str, inventory: Inventory) -> list[Case]:
+    """What the node runs alone. `teams.expand` lists the cases of workloads that have a pattern."""
     cases, steps = [], count()
     # Repeats are the outer loop, so that a drifting machine treats all workloads alike.
     for repeat in range(max(workload.repeat for workload in workloads)):
         for index, workload in enumerate(workloads):
-            if repeat >= workload.repeat:
+            mode = workload.mode
+            if repeat >= workload.repeat or (mode and mode.pattern):
                 continue
             together = next(steps)
-            targets = devices.select(workload.device, workload.scope, inventory)
-            gpus = [device for device, blocked in targets if device.is_gpu and not blocked]
-            whole = _as_one(gpus) if gpus and workload.scope == "all_devices" else None
-            if whole:
-                targets = [(whole, None), *(target for target in targets if target[0] not in gpus)]
-            for device, blocked in sorted(targets, key=lambda target: not target[0].is_gpu):
+            for case in of_workload(workload, index, node, inventory, repeat):
                 # A busy CPU would starve the threads that feed the GPUs.
-                alone = workload.scope == "devices_in_turn" or not device.is_gpu
-                name = f"{node}/{index + 1:02}-{workload.benchmark}-{device.id}-{repeat}"
-                step = next(steps) if alone else together
-                cases.append(Case(name, node, index, device, repeat, step, blocked, gpus if device is whole else []))
+                alone = workload.scope == "devices_in_turn" or not case.device.is_gpu
+                if mode and case.rank is not None:
+                    alone = not mode.parallel
+                cases.append(replace(case, step=next(steps) if alone else together))
     return cases
+
+
+def of_workload(workload: Workload, index: int, node: str, inventory: Inventory, repeat: int) -> list[Case]:
+    mode, scope = workload.mode, workload.scope
+    if mode and mode.has_ranks and (scope != "node" or not workload.entry):
+        scope = "all_devices"
+    elif mode and mode.processes and scope == "one_device":
+        scope = "devices"
+    targets = devices.select(workload.device, scope, inventory)
+    gpus = [device for device, blocked in targets if device.is_gpu and not blocked]
+    whole = _as_one(gpus) if gpus and scope == "all_devices" else None
+    if whole:
+        targets = [(whole, None), *(target for target in targets if target[0] not in gpus)]
+    stem = f"{node}/{index + 1:02}-{workload.benchmark}"
+    cases = [
+        Case(f"{stem}-{device.id}-{repeat}", node, index, device, repeat, 0, blocked, gpus if device is whole else [])
+        for device, blocked in sorted(targets, key=lambda target: not target[0].is_gpu)
+    ]
+    if not mode or mode.has_ranks:
+        return cases
+    # A GPU takes one process. The CPU, or all the GPUs as one, takes as many as are asked for.
+    processes = mode.processes or len(cases)
+    if len(cases) == 1 and (whole or not gpus):
+        cases *= processes
+    too_few = Problem(
+        Outcome.UNSUPPORTED, "no_gpu", f"{processes} processes need a GPU each, and there are {len(gpus)}."
+    )
+    cases += [Case("", node, index, DeviceInfo("cuda", "cuda"), repeat, 0, too_few)] * (processes - len(cases))
+    return [replace(case, id=f"{stem}-rank{rank}-{repeat}", rank=rank) for rank, case in enumerate(cases[:processes])]
 
 
 def relocate(case: Case, inventory: Inventory) -> Case:

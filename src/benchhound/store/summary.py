@@ -28,10 +28,10 @@ def rows(records: Iterable[Record]) -> dict[str, dict[str, float | str]]:
 def cells(records: Iterable[Record]) -> Iterator[tuple[str, Record, str]]:
     """Each key with its record and metric. The metric is "" for a return code, which all repeats share."""
     for (_, name), own in named(records).items():
-        ranked = len({record.device.id for record in own}) > 1
+        ranked = len({(record.device.id, record.rank) for record in own}) > 1
         repeated = any(record.repeat for record in own)
         # The rank is the device's own number, so one failed GPU never relabels the others.
-        ranks = [f":{record.device.index}" if ranked else "" for record in own]
+        ranks = [f":{each.device.index if each.rank is None else each.rank}" if ranked else "" for each in own]
         for record, rank in zip(own, ranks, strict=True):
             run = f"/{record.repeat}" if repeated else ""
             yield from ((f"{name}{run}/{metric}{rank}", record, metric) for metric in record.metrics)
@@ -50,10 +50,12 @@ def named(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
         settings = [{**record.params, "version": record.version} for record in own]
         keys = sorted({key for each in settings for key in each})
         varied = [key for key in keys if len({repr(each.get(key)) for each in settings}) > 1]
-        taken: Counter[tuple[str, str, str, int]] = Counter()
+        taken: Counter[tuple[object, ...]] = Counter()
+        in_rounds = any(record.team and record.team.round for record in own)
         for record, each in zip(own, settings, strict=True):
             words = ["cpu"] * beside_gpus + [f"{key}={_word(each.get(key))}" for key in varied]
-            place = (record.node, ",".join(words), record.device.id, record.repeat)
+            words += [f"round={record.team.round}"] if record.team and in_rounds else []
+            place = (record.node, ",".join(words), record.device.id, record.rank, record.repeat)
             taken[place] += 1
             words += [f"again={taken[place] - 1}"] * (taken[place] > 1)
             found[record.node, f"{benchmark}:{','.join(words)}" if words else benchmark].append(record)

@@ -1,0 +1,103 @@
+"""How many hops lie between two nodes, from the output of `ibnetdiscover`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchhound.errors import InputError
+from benchhound.record import Inventory
+
+_DEVICE = re.compile(r'(?:Switch|Ca|Rt)\s+\d+\s+"(\w-([0-9a-f]{16}))"')
+_PORT = re.compile(r'\[\d+\][^"#]*"(\w-[0-9a-f]{16})"\[\d+\]')
+_IMAGE = re.compile(r"sysimgguid=0x([0-9a-f]+)")
+
+
+@dataclass
+class Device:
+    guids: tuple[int, ...]  # its own, and its system image's
+    cabled_to: list[str] = field(default_factory=list)
+
+
+def read_fabric(path: Path) -> dict[str, Device]:
+    """Switches and adapters by name, such as S-0002c90300a1b2c3, in the file's order."""
+    devices: dict[str, Device] = {}
+    current, image = Device(()), []
+    for line in _lines(path):
+        if found := _IMAGE.match(line):
+            image = [int(found[1], 16)]
+        elif found := _DEVICE.match(line):
+            current = devices[found[1]] = Device((int(found[2], 16), *image))
+            image = []
+        elif found := _PORT.match(line):
+            current.cabled_to.append(found[1])
+    if not any(name.startswith("H-") and device.cabled_to for name, device in devices.items()):
+        raise InputError(f"{path} lists no cabled adapter. It must hold the output of ibnetdiscover.")
+    return devices
+
+
+def read_adapters(path: Path) -> dict[int, str]:
+    """The host that has each GUID."""
+    found, host = {}, ""
+    for number, line in enumerate(_lines(path), 1):
+        if named := re.fullmatch(r"VM_hostname\s+(\S+)", line):
+            host = named[1]
+        elif host and re.fullmatch(r"[0-9a-fA-F]{16}", line):
+            found[int(line, 16)] = host
+        elif line and not line.startswith("#"):
+            raise InputError(f"{path}:{number}: expected 'VM_hostname NAME', or after it a GUID of 16 hex digits.")
+    return found
+
+
+def owners(nodes: Mapping[str, Inventory], ibstat: Path | None) -> dict[int, str]:
+    """The node that has each GUID, as the nodes themselves say and as the file does."""
+    found = {
+        int(guid, 16): node
+        for node, inventory in nodes.items()
+        for adapter in inventory.parts.get("infiniband", {}).values()
+        if re.fullmatch("[0-9a-f]{16}", guid := adapter.get("guid", "").replace(":", ""))
+    }
+    by_host = {inventory.system.get("hostname"): node for node, inventory in nodes.items()} | {n: n for n in nodes}
+    found |= {
+        guid: by_host[host] for guid, host in (read_adapters(ibstat) if ibstat else {}).items() if host in by_host
+    }
+    return {guid: node for guid, node in found.items() if guid}
+
+
+class Hops:
+    """Two nodes on one switch are 2 apart. A node forwards nothing, however many adapters it has."""
+
+    def __init__(self, fabric: Mapping[str, Device], owner: Mapping[int, str]) -> None:
+        self._fabric = fabric
+        self._switches: dict[str, set[str]] = defaultdict(set)
+        for name, device in fabric.items():
+            if name.startswith("H-") and (node := next((owner[each] for each in device.guids if each in owner), None)):
+                self._switches[node].update(device.cabled_to)
+        self.nodes = list(self._switches)  # those that are in the fabric, in its order
+        self._reach: dict[frozenset[str], dict[str, int]] = {}
+
+    def between(self, one: str, other: str) -> float:
+        start = frozenset(self._switches[one])
+        if start not in self._reach:
+            self._reach[start] = self._search(start)
+        return min((self._reach[start].get(switch, math.inf) + 1 for switch in self._switches[other]), default=math.inf)
+
+    def _search(self, start: frozenset[str]) -> dict[str, int]:
+        hops, queue = dict.fromkeys(start, 1), list(start)
+        for switch in queue:
+            for name in self._fabric[switch].cabled_to if switch in self._fabric else ():
+                if name not in hops and not name.startswith("H-"):
+                    hops[name] = hops[switch] + 1
+                    queue.append(name)
+        return hops
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return [line.strip() for line in path.read_bytes().decode("utf-8-sig", "replace").splitlines()]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
