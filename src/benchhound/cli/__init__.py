@@ -14,7 +14,7 @@ from benchhound import __version__
 from benchhound.cli import output
 from benchhound.errors import InputError
 
-# Each command's module and function, in the order of the help.
+# Each command's module and function (or group of commands), in the order of the help.
 _COMMANDS = {
     "check": "check.check",
     "run": "run.run",
@@ -26,6 +26,7 @@ _COMMANDS = {
     "report": "report.report",
     "bisect": "bisect.bisect",
     "list": "listing.list_benchmarks",
+    "sb": "sb.app",
 }
 
 
@@ -42,7 +43,11 @@ def _app(asked: str) -> typer.Typer:
     )
     for name in [asked] if asked in _COMMANDS else _COMMANDS:
         module, function = _COMMANDS[name].split(".")
-        app.command(name)(getattr(import_module(f"benchhound.cli.{module}"), function))
+        command = getattr(import_module(f"benchhound.cli.{module}"), function)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     return app
 
 

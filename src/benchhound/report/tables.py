@@ -12,11 +12,15 @@ from typing import Any
 from benchhound.report import words
 
 Cell = str | float | None
-Table = tuple[Sequence[str], Iterable[Sequence[Cell]]]  # the header and the rows
+Table = tuple[Sequence[str], Iterable[Sequence[Cell]]]  # the header, empty for a sheet with none, and the rows
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 EXCEL_ROWS, EXCEL_COLUMNS = 1_048_576, 16_384
 _VERDICT_FILLS = {"fail": "#ffc7ce", "inconclusive": "#ffeb9c", "pass": "#c6efce"}
+
+
+class Faulty(float):
+    """A number that a workbook shows in red."""
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
@@ -73,16 +77,20 @@ def _add_sheet(book: Any, name: str, header: Sequence[str], rows: list[Sequence[
         texts = [title, *(cell for row in rows[:100] if isinstance(cell := row[column], str))]
         sheet.set_column(column, column, min(70, max(8, *map(len, texts)) + 3))
         _write_text(sheet, 0, column, title, bold)
-    for line, row in enumerate(rows, 1):
+    for line, row in enumerate(rows, bool(header)):
         for column, cell in enumerate(row):
             if isinstance(cell, str):
-                _write_text(sheet, line, column, cell, fills.get(cell) if header[column] == "verdict" else None)
+                is_verdict = header and header[column] == "verdict"
+                _write_text(sheet, line, column, cell, fills.get(cell) if is_verdict else None)
+            elif isinstance(cell, bool):
+                sheet.write_boolean(line, column, cell)
             elif cell is not None and math.isfinite(cell):
-                sheet.write_number(line, column, cell)
+                sheet.write_number(line, column, cell, fills["fail"] if isinstance(cell, Faulty) else None)
             elif cell is not None:
                 sheet.write_string(line, column, str(cell))
-    sheet.freeze_panes(1, 1)
-    sheet.autofilter(0, 0, len(rows), len(header) - 1)
+    if header:
+        sheet.freeze_panes(1, 1)
+        sheet.autofilter(0, 0, len(rows), len(header) - 1)
 
 
 def _write_text(sheet: Any, line: int, column: int, text: str, style: Any) -> None:

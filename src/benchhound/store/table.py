@@ -49,6 +49,7 @@ class Table:
     input_order: list[int] = field(default_factory=list)  # the rows as the input had them
     gaps: list[str] = field(default_factory=list)  # a sentence for each part of the input that could not be used
     meanings: dict[str, tuple[str, Better | None]] = field(default_factory=dict)  # by name, if the input has them
+    input_columns: list[int] = field(default_factory=list)  # the columns as the input had them
 
     @classmethod
     def of(cls, rows: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:
@@ -74,7 +75,8 @@ class Table:
         for node, (where, numbers) in zip(nodes, packed, strict=True):
             values[row_of[node], moved[where]] = numbers
         placed = dict(sorted(((row_of[node], column_of[key]), text) for (node, key), text in texts.items()))
-        return cls(list(row_of), list(map(Column.of, column_of)), values, placed, [row_of[node] for node in nodes])
+        columns, order = list(map(Column.of, column_of)), [row_of[node] for node in nodes]
+        return cls(list(row_of), columns, values, placed, order, input_columns=moved.tolist())
 
 
 class _Places(dict[str, int]):

@@ -56,21 +56,21 @@ def _pooled_name(column: Column, aggregate: bool | re.Pattern[str]) -> str:
 
 
 def _row(table: Table, category: str, name: str, places: list[int], statistics: Sequence[str]) -> SummaryRow:
-    values = table.values[:, places].ravel()
+    values = table.values[:, places].T.ravel()  # summed in SuperBench's order, so that a tie rounds the same way
     values = values[~np.isnan(values)]
     unit = metrics.meaning(table, table.columns[places[0]])[0]
-    return SummaryRow(category, name, unit, {statistic: _statistic(statistic, values) for statistic in statistics})
+    return SummaryRow(category, name, unit, {each: statistic(each, values) for each in statistics})
 
 
-def _statistic(name: str, values: NDArray[np.float64]) -> float | None:
+def statistic(name: str, values: NDArray[np.float64]) -> float | None:
     if name == "count":
         return len(values)
     if len(values) < (2 if name == "std" else 1):
         return None
     with np.errstate(all="ignore"):
-        # From the first value, so that equal values have exactly that mean and no spread.
+        # Equal values must have exactly that mean and no spread, which summing them would not give.
         if name == "mean":
-            result = values[0] + (values - values[0]).mean()
+            result = values.mean() if (values != values[0]).any() else values[0]
         elif name == "std":
             result = (values - values[0]).std(ddof=1)
         else:

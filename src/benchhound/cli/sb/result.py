@@ -1,0 +1,95 @@
+"""These exit 0 once their file is written, whatever it says, as scripts expect."""
+
+from __future__ import annotations
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from benchhound.cli.sb.flags import OutputDir
+
+app = typer.Typer(help="Judge or tabulate a results-summary.jsonl.", no_args_is_help=True)
+
+Data = Annotated[Path, Option("-d", "--data-file", metavar="FILE", help="A results-summary.jsonl.")]
+Rules = Annotated[Path, Option("-r", "--rule-file", metavar="FILE", help="The rules.")]
+Places = Annotated[
+    int, Option("--decimal-place-value", min=0, max=17, metavar="N", help="Decimals; significant digits below 1.")
+]
+
+
+class DiagnosisFormat(str, Enum):
+    EXCEL = "excel"
+    JSON = "json"
+    JSONL = "jsonl"
+    MD = "md"
+    HTML = "html"
+
+
+class SummaryFormat(str, Enum):
+    MD = "md"
+    EXCEL = "excel"
+    HTML = "html"
+
+
+@app.command()
+def diagnosis(
+    data: Data,
+    rules: Rules,
+    baseline: Annotated[
+        Path | None, Option("-b", "--baseline-file", metavar="FILE", help="Expected values, for variance rules.")
+    ] = None,
+    form: Annotated[DiagnosisFormat, Option("--output-file-format")] = DiagnosisFormat.EXCEL,
+    every_node: Annotated[bool, Option("--output-all", help="List every node, with its raw values.")] = False,
+    places: Places = 2,
+    output_dir: OutputDir = None,
+) -> None:
+    """Write the nodes that the rules reject to diagnosis_summary.*."""
+    from benchhound.compat.superbench.analysis import commands
+
+    _tell(*commands.diagnose(data, rules, baseline, output_dir, form.value, every_node, places))
+
+
+@app.command()
+def summary(
+    data: Data,
+    rules: Rules,
+    form: Annotated[SummaryFormat, Option("--output-file-format")] = SummaryFormat.MD,
+    places: Places = 2,
+    output_dir: OutputDir = None,
+) -> None:
+    """Write statistics over the nodes to results-summary.*."""
+    from benchhound.compat.superbench.analysis import commands
+
+    _tell(*commands.tabulate(data, rules, output_dir, form.value, places))
+
+
+@app.command()
+def generate_baseline(
+    data: Data,
+    chosen: Annotated[
+        Path, Option("-sr", "--summary-rule-file", metavar="FILE", help="Rules that choose and pool the metrics.")
+    ],
+    rules: Annotated[
+        Path | None, Option("-dr", "--diagnosis-rule-file", metavar="FILE", help="Rules that samples must pass.")
+    ] = None,
+    old: Annotated[
+        Path | None, Option("-b", "--baseline-file", metavar="FILE", help="An earlier baseline, whose entries stay.")
+    ] = None,
+    places: Places = 2,
+    output_dir: OutputDir = None,
+) -> None:
+    """Write each metric's mean to baseline.json."""
+    from benchhound.compat.superbench.analysis import commands
+
+    _tell(*commands.generate_baseline(data, chosen, rules, old, output_dir, places))
+
+
+def _tell(path: Path, notes: list[str]) -> None:
+    from benchhound.report.console import line, open_console
+
+    for note in notes:
+        line(open_console(stderr=True), note)
+    print(path)

@@ -1,0 +1,1 @@
+"""SuperBench 0.12: its configs, commands, output tree and analysis files."""

@@ -1,0 +1,1 @@
+"""`sb result`: what `judge/rules/` finds, in the files that SuperBench writes."""

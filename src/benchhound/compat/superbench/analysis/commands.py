@@ -1,0 +1,69 @@
+"""Each reads its files, writes one, and returns its path with what the user should know."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from benchhound.compat.superbench.analysis import baseline, diagnosis, summary
+from benchhound.errors import InputError
+from benchhound.judge.fleet import wording
+from benchhound.judge.rules import findings, language
+from benchhound.judge.rules.summary import summarise
+from benchhound.judge.verdict import Verdict
+from benchhound.store import files, results, rule_files
+from benchhound.store.run_directory import SUMMARY
+from benchhound.store.table import Table
+
+Written = tuple[Path, list[str]]
+
+
+def diagnose(
+    data: Path, rules: Path, expected: Path | None, output: Path | None, form: str, every_node: bool, places: int
+) -> Written:
+    parsed = language.diagnosis_rules(rule_files.read(rules), str(rules))
+    if not expected and (needing := [rule for rule in parsed if rule.function == "variance"]):
+        raise InputError(f"{needing[0].where} compares with a baseline. Give --baseline-file.")
+    found = findings.diagnose(_read(data), parsed, results.read_baseline(expected) if expected else None)
+    rejected = diagnosis.rejections(found)
+    notes = [note.removesuffix(" Try without --rules.") for note in found.notes]
+    doubts = [each for row, each in enumerate(found.nodes) if row not in rejected and each.verdict is not Verdict.PASS]
+    if doubts:
+        notes.append(f"Accepted with gaps: {wording.listed([each.node for each in doubts], 5)}. ")
+        notes[-1] += doubts[0].findings[0].message
+    notes.append(f"{len(rejected):,} of {len(found.nodes):,} nodes are not accepted.")
+    content = diagnosis.render(found, rejected, form, every_node, places)
+    return _write(output, f"diagnosis_summary.{_suffix(form)}", content), notes
+
+
+def tabulate(data: Path, rules: Path, output: Path | None, form: str, places: int) -> Written:
+    parsed = language.summary_rules(rule_files.read(rules), str(rules))
+    found = summarise(_read(data), parsed)
+    return _write(output, f"results-summary.{_suffix(form)}", summary.render(found, form, places)), found.notes
+
+
+def generate_baseline(
+    data: Path, chosen: Path, rules: Path | None, old: Path | None, output: Path | None, places: int
+) -> Written:
+    pooling = language.summary_rules(rule_files.read(chosen), str(chosen))
+    filters = language.diagnosis_rules(rule_files.read(rules), str(rules)) if rules else None
+    values, notes = baseline.generate(_read(data), pooling, filters, results.read_baseline(old) if old else {}, places)
+    if not values:
+        raise InputError(" ".join([f"The rules select nothing in {data} to make a baseline of.", *notes]))
+    return _write(output, "baseline.json", results.baseline_text(values).rstrip()), notes
+
+
+def _read(data: Path) -> Table:
+    return results.read_summary(data / SUMMARY if data.is_dir() else data)
+
+
+def _suffix(form: str) -> str:
+    return "xlsx" if form == "excel" else form
+
+
+def _write(output: Path | None, name: str, content: str | bytes) -> Path:
+    path = files.output_directory(output) / name
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    else:
+        files.write_atomically(path, content)
+    return path
