@@ -2,23 +2,106 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from benchhound.benchmarks.shared_params import RANKS
 from benchhound.spec import Metric, Param
 
 ENTRY = "benchhound.benchmarks.models.loop:run"
+PERCENTILES = (50, 90, 95, 99, 99.9)
+
+_PRECISIONS = ["fp32", "tf32", "fp16", "bf16", "amp", "amp_fp16", "amp_bf16", "fp8_hybrid", "fp8_e4m3", "fp8"]
+_COMPILE_MODES = ["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 PARAMS = [
-    Param("test", "eval", "Inference, or a whole training step.", choices=["eval", "train"]),
-    Param("bs", None, "Batch size (the model's own).", int, minimum=1),
-    Param("precision", None, "fp16 for eval on a GPU, otherwise fp32.", choices=["fp32", "tf32", "fp16", "bf16"]),
+    Param("test", "eval", "Inference, a whole training step, or decoding.", choices=["eval", "train", "generate"]),
+    Param("bs", None, "Batch size of each process (the model's own).", int, minimum=1),
+    Param("precision", None, "fp16 for inference on a GPU, otherwise fp32.", choices=_PRECISIONS),
+    Param("allow_tf32", False, "Whatever stays in fp32 is multiplied in tf32, if the GPU has it."),
     Param("size", "full", "tiny keeps the architecture and shrinks it.", choices=["full", "tiny"]),
     Param("accuracy", False, "Check the answers instead of timing them."),
-    Param("compile", False, "Run under torch.compile."),
-    Param("num_warmup", 3, "Untimed steps.", minimum=0),
-    Param("num_steps", 10, "Timed steps.", minimum=1),
+    Param("channels_last", False, "Lay images and convolution weights out as NHWC."),
+    Param("compile", False, "Run under torch.compile. The next five each imply it."),
+    Param("compile_mode", None, "torch.compile's mode.", choices=_COMPILE_MODES),
+    Param("compile_backend", None, "torch.compile's backend (inductor)."),
+    Param("dynamic_shapes", False, "Compile for any input size."),
+    Param("fullgraph", False, "Make a graph break an error."),
+    Param("cold_start", False, "Compile with empty caches."),
+    Param("cuda_graphs", False, "Record the step once, and replay it."),
+    Param("distributed", None, "Run in a rank for each GPU.", choices=["ddp", "ddp_static_graph", "fsdp"]),
+    RANKS,
+    Param("num_warmup", None, "Untimed steps (until the speed is steady).", int, minimum=0),
+    Param("num_steps", None, "Timed steps (10, or more to fill a second or `duration`).", int, minimum=1),
+    Param("duration", None, "Stop timing after this many seconds.", float, minimum=0),
+    Param("new_tokens", None, "Tokens that a step of `generate` decodes (the model's own, or 32).", int, minimum=2),
+    Param("copy_inputs", None, "Each step copies its inputs from such host memory.", choices=["pageable", "pinned"]),
+    Param("log_n_steps", 0, "Log the mean step time after every so many steps.", minimum=0),
+    Param("profile", None, "Write a trace of one more step into this folder on the node.", Path),
+    Param("memleak", False, "Fail if memory grows from step to step."),
+    Param("enable_determinism", False, "Use deterministic algorithms, and fingerprint the timed steps."),
+    Param("deterministic_seed", 42, "The seed under `enable_determinism`.", minimum=0, maximum=2**32 - 1),
+    Param("check_frequency", 100, "Steps from one fingerprint to the next, counting the warm-up.", minimum=1),
+    Param(
+        "metric_names",
+        "own",
+        "superbench reports means such as fp16_train_step_time in place of latency and throughput.",
+        choices=["own", "superbench"],
+    ),
 ]
+# A number with no direction describes the run, and is judged only when --metric names it.
 METRICS = [
     Metric("latency", "ms", "lower"),
+    Metric("latency_<percentile>", "ms"),
     Metric("throughput", "samples/s", "higher"),
+    Metric("time_to_first_token", "ms", "lower"),
+    Metric("tokens_per_second", "tokens/s", "higher"),
     Metric("peak_memory", "GB", "lower"),
+    Metric("host_peak_memory", "GB"),
+    Metric("tflops", "TFLOPS"),
+    Metric("time_to_first_batch", "ms"),
+    Metric("compile_time", "s"),
+    Metric("graph_breaks", "", "lower", may_be_zero=True),
+    Metric("memleak"),
     Metric("accuracy"),
+    Metric("accuracy_error"),
+    Metric("fingerprint"),
+    Metric("deterministic_<quantity>"),
+    Metric("<precision>_<action>_step_time", "ms", "lower"),
+    Metric("<precision>_<action>_throughput", "samples/s", "higher"),
+    Metric("<precision>_inference_step_time_<percentile>", "ms"),
+    Metric("<precision>_inference_throughput_<percentile>", "samples/s"),
 ]
+
+
+class Options(SimpleNamespace):
+    """A case's parameters: the loop's as attributes, and those that only its model takes in `own`."""
+
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**{param.name: given.pop(param.name, param.default) for param in PARAMS}, own=given)
+        implying = (self.compile_mode, self.compile_backend, self.dynamic_shapes, self.fullgraph, self.cold_start)
+        self.compile: bool = self.compile or any(implying)
+        self.train: bool = self.test == "train"
+
+
+def check(given: dict[str, Any]) -> None:
+    """Refuses parameters that contradict each other, or of which one would be ignored."""
+    options = Options(**given)
+    of_timing = ("distributed", "cuda_graphs", "copy_inputs", "profile", "memleak", "enable_determinism")
+    if options.accuracy and (timing := [name for name in of_timing if getattr(options, name)]):
+        raise ValueError(f"accuracy times nothing, so it does not go with {timing[0]}. Make two runs.")
+    if options.cuda_graphs and options.compile_mode in ("reduce-overhead", "max-autotune"):
+        raise ValueError(f"compile_mode={options.compile_mode} records graphs itself. Leave out cuda_graphs.")
+    if options.cuda_graphs and (options.test == "generate" or options.distributed):
+        raise ValueError("cuda_graphs is for eval and train in one process. Try compile_mode=reduce-overhead.")
+    if options.compile_mode and options.compile_backend not in (None, "inductor"):
+        raise ValueError("compile_mode is for the backend inductor only.")
+    if options.new_tokens and options.test != "generate":
+        raise ValueError("new_tokens is for -t generate.")
+    if options.enable_determinism and options.duration and not options.num_steps:
+        raise ValueError("enable_determinism compares runs step for step, so it needs num_steps beside duration.")
+
+
+def timeout(given: dict[str, Any]) -> float:
+    return 3600.0 + (given.get("duration") or 0)

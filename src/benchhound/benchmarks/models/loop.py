@@ -9,6 +9,7 @@ import torch
 from benchhound import Context, Unsupported
 from benchhound.benchmarks.models import accuracy as accuracy_check
 from benchhound.benchmarks.models.building import build
+from benchhound.benchmarks.models.interface import Options
 from benchhound.benchmarks.models.model import Model
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
@@ -16,18 +17,11 @@ from benchhound.record import Outcome
 _DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def run(
-    ctx: Context,
-    test: str,
-    bs: int | None,
-    precision: str | None,
-    size: str,
-    accuracy: bool,
-    compile: bool,
-    num_warmup: int,
-    num_steps: int,
-    **own: Any,
-) -> None:
+def run(ctx: Context, **given: Any) -> None:
+    options = Options(**given)
+    test, bs, precision, size, own = options.test, options.bs, options.precision, options.size, options.own
+    accuracy, compile = options.accuracy, options.compile
+    num_warmup, num_steps = 3 if options.num_warmup is None else options.num_warmup, options.num_steps or 10
     device, train = ctx.device, test == "train"
     precision = precision or ("fp16" if device.is_gpu and not train else "fp32")
     if precision == "tf32" and not device.is_gpu:
