@@ -160,6 +160,7 @@ class Workload:
     launch: Launch = field(default_factory=Launch)
     expect: dict[str, Any] = field(default_factory=dict)  # what `--expect` declared of the node; only judges read it
     mode: Mode | None = None  # without one, the scope decides
+    label: str = ""  # its name in a config, such as nccl-bw:gdr-only, which then starts its metrics' keys
 
 
 @dataclass(frozen=True)
@@ -219,6 +220,7 @@ class Record:
     telemetry: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
     team: Team | None = None
     rank: int | None = None
+    label: str = ""
 
     @classmethod
     def of(cls, case: Case, workload: Workload, problem: Problem | None, **details: Any) -> Record:
@@ -230,6 +232,7 @@ class Record:
             group=case.group,
             team=case.team,
             rank=case.rank,
+            label=workload.label,
             version=workload.version,
             repeat=case.repeat,
             params=workload.params,

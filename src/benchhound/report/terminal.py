@@ -63,7 +63,7 @@ def _results(measured: list[Record], brief: bool) -> Table:
     # Like GPUs share a row, which shows the spread between them. Those with another outcome get their own.
     groups: dict[tuple[str, str, str, Outcome], list[Record]] = defaultdict(list)
     for record in measured:
-        groups[record.benchmark, str(record.params), record.device.name, record.outcome].append(record)
+        groups[record.label or record.benchmark, str(record.params), record.device.name, record.outcome].append(record)
     table = _grid(True, False, True, False)
     for (benchmark, _, _, outcome), records in groups.items():
         style = STYLES[verdict_of(records[0]).value]

@@ -44,7 +44,8 @@ def named(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
     on_gpus = {(record.node, record.benchmark) for record in records if record.device.is_gpu}
     kinds: dict[tuple[str, bool], list[Record]] = defaultdict(list)
     for record in records:
-        kinds[record.benchmark, not record.device.is_gpu and (record.node, record.benchmark) in on_gpus].append(record)
+        beside_gpus = not record.device.is_gpu and (record.node, record.benchmark) in on_gpus
+        kinds[record.label or record.benchmark, beside_gpus].append(record)
     found: dict[tuple[str, str], list[Record]] = defaultdict(list)
     for (benchmark, beside_gpus), own in kinds.items():
         settings = [{**record.params, "version": record.version} for record in own]
