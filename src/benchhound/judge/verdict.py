@@ -112,7 +112,7 @@ def _findings(records: list[Record]) -> list[Finding]:
             group[0].benchmark,
             device,
             message,
-            causes.explain(cause).next_step,
+            causes.next_step(cause, message),
             tuple(dict.fromkeys(record.benchmark for record in group)),
             group[0].log,
         )

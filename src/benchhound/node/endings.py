@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import errno
-import re
 import signal
 import sys
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from benchhound.node import clues
 from benchhound.node.context import Failure
 from benchhound.node.output import Output
+from benchhound.node.signatures import Rank
 from benchhound.record import Outcome, Problem
 
-_NO_MEMORY = re.compile(
-    r"out of memory|OutOfMemory|\bMemoryError\b|can(no|')t allocate memory|bad_alloc|_STATUS_ALLOC_FAILED", re.I
-)
-_DEVICE_ERROR = re.compile(r"\b(CUDA|HIP)( driver)? error|\b(CU|HIP)[A-Z]+_STATUS_")
-_GPU_FAULT = re.compile(r"uncorrectable (ECC|NVLink) error", re.I)
-_WRONG_BUILD = re.compile(r"no kernel image|driver on your system is too old|driver version is insufficient")
+# Causes that say only how a case ended, so that its log may know better.
+_UNEXPLAINED = ("exception", "exit_status", "signal", "device_error", "deadline")
 _MESSAGE_LENGTH = 400
 _PACKAGE = Path(__file__).parents[1]
 # Said by a shell, and by `launch` for an interpreter that will not start.
@@ -30,7 +28,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return any(
         isinstance(link, MemoryError)
         or getattr(link, "errno", None) == errno.ENOMEM
-        or _NO_MEMORY.search(f"{type(link).__name__}: {link}")
+        or _says_out_of_memory(f"{type(link).__name__}: {link}")
         for link in _chain(error)
     )
 
@@ -68,12 +66,8 @@ def _cause(error: BaseException) -> str:
         return "missing_file"
     if isinstance(error, PermissionError):
         return "permission_denied"
-    if _WRONG_BUILD.search(str(error)):
-        return "torch_without_gpu"
-    if _GPU_FAULT.search(str(error)):
-        return "gpu_fault"
-    if _DEVICE_ERROR.search(str(error)):
-        return "device_error"
+    if found := clues.in_text(f"{type(error).__name__}: {error}").causes:
+        return found[0].cause
     # Torch's own errors are RuntimeErrors, raised from whichever of our lines called it.
     ours = bool(frames) and _PACKAGE in Path(frames[-1].filename).parents
     return "benchhound_bug" if ours and not isinstance(error, (RuntimeError, OSError)) else "exception"
@@ -90,7 +84,7 @@ def from_exit(status: int, output: Output, is_command: bool, oom_killer_ran: boo
     if number == signal.SIGKILL and oom_killer_ran:
         message = f"{how} while the kernel's OOM killer was active: suspected out of memory."
         return Problem(Outcome.OUT_OF_MEMORY, "out_of_memory", message)
-    if status and (evidence := output.find_near_end(_NO_MEMORY)):
+    if status and (evidence := output.find_near_end(_says_out_of_memory)):
         message = f"{how}, suspected out of memory: {_shorten(evidence)}"
         return Problem(Outcome.OUT_OF_MEMORY, "out_of_memory", message)
     if number:
@@ -100,6 +94,23 @@ def from_exit(status: int, output: Output, is_command: bool, oom_killer_ran: boo
     if is_command:
         return Problem(Outcome.ERROR, "exit_status", how + said)
     return Problem(Outcome.ERROR, "exit_status" if status else "no_evidence", f"{how} before it finished{said}")
+
+
+def explained(problem: Problem, found: clues.Clues, is_command: bool) -> Problem:
+    """With the cause that `benchhound explain` gives for the case's log."""
+    first = next(iter(found.causes), None)
+    if not first or problem.cause not in (*_UNEXPLAINED, first.cause):
+        return problem
+    # Where benchhound started or stopped the ranks, it knows more than those that lost their peer.
+    if first.rank >= Rank.UNKNOWN and (not is_command or problem.outcome is Outcome.TIMED_OUT):
+        return problem
+    is_news = first.cause != problem.cause and first.evidence[:100] not in problem.message
+    added = " ".join(filter(None, [f"the log shows: {_shorten(first.evidence)}" * is_news, first.readings]))
+    return replace(problem, cause=first.cause, message=problem.message + f" ({added})" * bool(added))
+
+
+def _says_out_of_memory(text: str) -> bool:
+    return any(clue.cause == "out_of_memory" for clue in clues.in_text(text).causes)
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

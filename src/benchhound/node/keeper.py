@@ -14,9 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchhound.node import command, endings, host, launch, processes, wire
+from benchhound.node import clues, command, endings, host, launch, processes, wire
 from benchhound.node.monitor import Monitor
 from benchhound.node.output import Output
+from benchhound.node.signatures import NO_HANDLE
 from benchhound.node.wire import Job
 from benchhound.record import Measurement, Outcome, Problem, Record
 
@@ -57,6 +58,7 @@ class _Keeper:
         self._job = job
         self._channel = channel
         self._output = Output()
+        self._logged: list[str] = []
         self._decoder = wire.Decoder()
         self._phase = "starting" if job.workload.entry else "running the command"
         self._metrics: dict[str, Measurement] = {}
@@ -89,6 +91,9 @@ class _Keeper:
         if status is not None and not self._job.workload.entry:
             self._metrics, unusable = command.read_metrics(self._output.last_stdout_line(), seconds)
             problem = problem or unusable
+        telemetry = self._monitor.finish()
+        if problem and problem.outcome.failed:
+            problem = self._explain(problem, telemetry)
         if self._first_failure and problem and problem.cause != self._first_failure.cause:
             problem = replace(self._first_failure, message=f"{self._first_failure.message} Then: {problem.message}")
         if survivors and problem:
@@ -104,8 +109,18 @@ class _Keeper:
             software=self._finish.get("software", {}),
             started=started,
             seconds=seconds,
-            telemetry=self._monitor.finish(),
+            telemetry=telemetry,
         )
+
+    def _explain(self, problem: Problem, telemetry: dict[str, dict[str, list[float | None]]]) -> Problem:
+        found = clues.in_text("".join(self._logged))
+        if found.causes and found.causes[0].cause == NO_HANDLE:
+            # Into the log, so that whoever explains it later has them too.
+            for gpu in self._job.case.group or [self._job.case.device]:
+                if used := [each for each in telemetry.get(gpu.id, {}).get("gpu_mem_used", []) if each is not None]:
+                    self._log(f"\n{gpu.label}, at its fullest: {int(max(used)) >> 20}MiB / {gpu.memory >> 20}MiB\n")
+            found = clues.in_text("".join(self._logged))
+        return endings.explained(problem, found, is_command=not self._job.workload.entry)
 
     def _watch(self, pid: int, deadline: float) -> int | None:
         """The worker's exit status (negative for a signal), or None once the deadline has passed."""
@@ -156,6 +171,7 @@ class _Keeper:
 
     def _log(self, text: str) -> None:
         if text:
+            self._logged.append(text)
             self._send("log", text=text)
 
     def _send(self, kind: str, **fields: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from itertools import takewhile
+from typing import Callable
 
 HEAD_BYTES = 8 << 20
 TAIL_BYTES = 1 << 20
@@ -61,8 +62,8 @@ class Output:
                     return line if count == 1 else f"{line} (repeated {bound}{count:,} times)"
         return end[-1].strip() if end else ""
 
-    def find_near_end(self, pattern: re.Pattern[str]) -> str:
-        return next((line.strip() for line in _lines(self._stderr_end)[-20:] if pattern.search(line)), "")
+    def find_near_end(self, wanted: Callable[[str], bool]) -> str:
+        return next((line.strip() for line in _lines(self._stderr_end)[-20:] if wanted(line)), "")
 
 
 def _keep_end(buffer: bytearray, data: bytes) -> int:

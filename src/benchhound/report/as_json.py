@@ -76,7 +76,7 @@ def record(measured: Record, directory: Path) -> Json:
         "outcome": measured.outcome,
         "message": measured.message,
         "cause": measured.cause or None,
-        "next_step": None if measured.outcome is Outcome.OK else causes.explain(measured.cause).next_step,
+        "next_step": None if measured.outcome is Outcome.OK else causes.next_step(measured.cause, measured.message),
         "metrics": {name: each.value for name, each in measured.metrics.items()},
         "parameters": measured.params,
         "facts": measured.facts,

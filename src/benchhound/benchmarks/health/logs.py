@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 from pathlib import Path
 from typing import Any
 
+from benchhound.node import xids
+
 _READERS = (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--no-pager"])  # the second serves the group adm
 _SECONDS = 5
 _TAIL_BYTES = 1 << 24
-_BUS = r"(?P<bus>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})(?:\.\d)?"
-_XID = re.compile(rf"\b(?P<kind>S?Xid) \((?:PCI:)?{_BUS}\): (?P<code>\d{{1,9}}),? *(?P<text>.*)", re.I)
-# A GPU may fall off the bus without an Xid, in a message of one line or of three.
-_FALLEN = re.compile(rf"NVRM:[^\n]*?GPU (?:at )?{_BUS}(?:[^\n]*\n){{0,2}}?[^\n]*?fallen off the bus", re.I)
-_SWITCH = re.compile(rf"detected NVSwitch (?P<text>(?:non-)?fatal) error (?P<code>\d{{1,9}}) .*?bus id {_BUS}", re.I)
 
 
 class Unreadable(Exception):
@@ -51,29 +47,26 @@ def tail(path: str) -> str:
 
 def driver_errors(log: str) -> list[dict[str, Any]]:
     """One entry for each kind, number and address, with a count and the latest text."""
-    found = [(match["kind"].lower(), match["code"], match["bus"], match["text"]) for match in _XID.finditer(log)]
-    numbered = {_address(bus) for kind, code, bus, _ in found if (kind, code) == ("xid", "79")}
-    fallen = [match["bus"] for match in _FALLEN.finditer(log)]
-    return _fold(found + [("xid", "79", bus, "fallen off the bus") for bus in fallen if _address(bus) not in numbered])
+    found = [(match["kind"].lower(), match["code"], match["bus"], match["text"]) for match in xids.XID.finditer(log)]
+    numbered = {xids.address(bus) for kind, code, bus, _ in found if (kind, code) == ("xid", "79")}
+    fallen = [match["bus"] for match in xids.FALLEN.finditer(log)]
+    return _fold(
+        found + [("xid", "79", bus, "fallen off the bus") for bus in fallen if xids.address(bus) not in numbered]
+    )
 
 
 def switch_errors(log: str) -> list[dict[str, Any]]:
     """Since the fabric manager last started: its log outlives a reboot."""
     latest = log.rpartition("Fabric Manager version")[2]
-    return _fold([("sxid", match["code"], match["bus"], match["text"]) for match in _SWITCH.finditer(latest)])
+    return _fold([("sxid", match["code"], match["bus"], match["text"]) for match in xids.SWITCH.finditer(latest)])
 
 
 def _fold(found: list[tuple[str, str, str, str]]) -> list[dict[str, Any]]:
     events: dict[tuple[str, int, str], dict[str, Any]] = {}
     for kind, code, bus, text in found:
-        key = kind, int(code), _address(bus)
+        key = kind, int(code), xids.address(bus)
         event = events.setdefault(key, {**dict(zip(("kind", "code", "bus"), key)), "count": 0, "fatal": False})
         event.update(count=event["count"] + 1, text=text.strip()[:200])
         # One SXid takes several lines, and only some of them say how bad it is.
-        event["fatal"] |= bool(re.search(r"(?<!non-)\bfatal", text, re.I))
+        event["fatal"] |= xids.is_fatal(text)
     return list(events.values())
-
-
-def _address(bus: str) -> str:
-    domain, _, rest = bus.lower().partition(":")
-    return f"{int(domain, 16):04x}:{rest}.0"

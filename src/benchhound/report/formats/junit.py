@@ -45,7 +45,7 @@ def _fill(suite: Element, node: NodeVerdict) -> None:
             repeat = f" #{record.repeat + 1}" if record.repeat else ""
             case = _case(suite, f"{name} on {record.device.label}{repeat}", time=f"{record.seconds:.3f}")
             if tag := _TAGS.get(verdict_of(record)):
-                said = f"{record.message}\nNext: {causes.explain(record.cause).next_step}"
+                said = f"{record.message}\nNext: {causes.next_step(record.cause, record.message)}"
                 _add(case, tag, said, message=record.message, type=record.outcome.value)
             if record.metrics:
                 lines = (f"{metric} {words.measurement(each)}" for metric, each in record.metrics.items())

@@ -1,0 +1,244 @@
+"""The lines by which a failure is known, in any log and in any exception. `judge/causes.py` has the next steps."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from benchhound.node import xids
+
+NO_HANDLE = "no_memory_for_handle"
+
+
+class Rank(IntEnum):
+    """One fault leaves many lines. Those of a lower rank are nearer to it, wherever they stand in the log."""
+
+    ROOT = 0
+    VAGUE = 1  # real, but with many possible reasons
+    WAITING = 2  # said by those who waited for the one that failed
+    UNKNOWN = 3  # an exception that means nothing to us: it counts only when others then waited or lost their peer
+    ECHO = 4
+    WARNING = 5  # no job fails of it
+
+
+@dataclass(frozen=True)
+class Signature:
+    cause: str
+    meaning: str
+    # Each is in lower case: text that a quick search finds, and a pattern that the same line must then match.
+    marks: dict[str, str]
+    rank: Rank = Rank.ROOT
+    next_step: str = ""  # where it is not the cause's own
+
+
+def _any(*texts: str) -> dict[str, str]:
+    return dict.fromkeys(texts, "")
+
+
+# A line has the first signature that fits it. Each distinct text costs a pass over the log, so they are shared.
+SIGNATURES = [
+    Signature("xid", "", _any("xid (")),
+    Signature("sxid", "", {"error": "detected nvswitch"}),
+    Signature(
+        "gpu_lost",
+        "A GPU fell off the PCIe bus.",
+        {"fallen off the bus": "", "unable to ": "determine the device handle for gpu", "gpu is lost": ""},
+    ),
+    Signature(
+        "gpu_fault",
+        "A GPU reported a hardware fault, or hung and was reset.",
+        {
+            "error": r"uncorrectable (ecc|nvlink) error",
+            "amdgpu": r"gpu reset begin|ring \S+ timeout(?!.*soft recovered)|\b[1-9]\d* (new )?uncorrectable hardware",
+        },
+    ),
+    Signature("host_ecc", "The host's memory had an error that ECC could not mend.", {"edac mc": r": [1-9]\d* ue "}),
+    Signature("pcie_link", "A PCIe link had a fatal error.", {"error": r"bus error: severity=uncorrect\w+ \(fatal"}),
+    Signature("ib_link", "An InfiniBand port went down.", {"nccl warn": r"async .*port error"}),
+    Signature(
+        "wrong_result",
+        "A test found wrong data.",
+        {": faulty": r"gpu \d+: faulty", "fail": r"out of bounds values : \d+ failed"},
+    ),
+    Signature(
+        "driver_mismatch",
+        "The driver's libraries and its loaded kernel module are of different versions.",
+        {
+            "mismatch": "driver/library version mismatch|nvrm: api mismatch",
+            "error": "unsupported display driver / cuda",
+        },
+    ),
+    Signature(
+        "container_lost_gpus",
+        "The GPUs were taken from a running container, as systemctl daemon-reload can do.",
+        {"error": "nvml: unknown error"},
+    ),
+    Signature("fabric", "The fabric manager is absent or stuck (CUDA error 802).", _any("system not yet initialized")),
+    Signature(
+        "gpu_driver",
+        "The GPU driver is not loaded, or cannot be reached.",
+        {"driver": "couldn't communicate with the nvidia driver|found no nvidia driver"},
+    ),
+    Signature(
+        "torch_without_gpu",
+        "This build does not fit the GPU or its driver.",
+        {
+            "no kernel image": "",
+            "driver": "driver on your system is too old|driver version is insufficient",
+            "error": "torch not compiled with cuda|(cuda|hip) error: invalid device function",
+        },
+    ),
+    Signature(
+        "gpus_hidden",
+        "The job asked for a GPU that it cannot see.",
+        {"error": "no (cuda|hip) gpus are available|invalid device ordinal"},
+    ),
+    Signature("gpu_in_use", "Another process has the GPU to itself.", {"error": "busy or unavailable"}),
+    Signature(
+        NO_HANDLE,
+        "cuBLAS or cuDNN could not start. Most often no device memory was left for its handle.",
+        {"_status_": "(blas|dnn)_status_not_initialized"},
+    ),
+    Signature(
+        "memory_lock", "Memory could not be registered with the network adapter.", {"fail": r"ibv_reg_\w*mr\w* fail"}
+    ),
+    Signature(
+        "shared_memory",
+        "Shared memory (/dev/shm) is too small.",
+        {
+            "memory": "(insufficient|out of) shared memory|(error while creating|failed to extend) .*shared memory",
+            "unable to ": "write to file </torch_",
+            "nccl warn": "failed to extend /dev/shm",
+        },
+    ),
+    Signature(
+        "out_of_memory",
+        "The host's memory ran out, and the kernel killed a process.",
+        {"memory": "out of memory: kill", "oom-kill": "oom-kill(er:|:| event)", "oom_kill event": "", "oomkilled": ""},
+    ),
+    Signature(
+        "out_of_memory",
+        "Memory ran out.",
+        {
+            "memory": r"out of memory|outofmemory|\bmemoryerror\b|can(no|')t allocate memory",
+            "_alloc": "bad_alloc|_status_alloc_failed",
+        },
+    ),
+    Signature(
+        "bad_index",
+        "A kernel's own check failed, usually on an index that is out of range.",
+        {"assert": r"device-side assert triggered|thread: \[[\d,]+\] assertion .* failed"},
+    ),
+    Signature(
+        "ib_retries",
+        "An RDMA transfer ran out of retries: the link is bad, or the peer is gone.",
+        {"nccl warn": r"got (completion|cqe) .*(with error |status=)(12\b|ibv_wc_retry_exc_err)"},
+    ),
+    Signature(
+        "network_interface",
+        "NCCL chose a network interface that does not reach the other nodes.",
+        {
+            "nccl warn": "no socket interface found|connect.*(no route to host|network is unreachable|"
+            "software caused connection abort|connection timed out)"
+        },
+    ),
+    Signature("port_in_use", "The port at which the ranks meet is taken.", {"error": "address already in use"}),
+    Signature("shared_gpu", "Two ranks were given the same GPU.", _any("duplicate gpu detected")),
+    Signature(
+        "collective_mismatch", "The ranks called different collectives.", {"mismatch": "mismatch between collectives"}
+    ),
+    Signature("scratch_full", "A disk is full.", _any("no space left on device", "disk quota exceeded")),
+    Signature("missing_package", "A Python package is not installed.", {"error": "modulenotfounderror: no module"}),
+    Signature(
+        "broken_package",
+        "A package's compiled library is absent, or was built for another version.",
+        {
+            "error": "(import|os)error: .*(undefined symbol|cannot open shared object file)|"
+            "error while loading shared libraries"
+        },
+    ),
+    Signature(
+        "not_finite",
+        "The loss or a gradient is not a number.",
+        {"error": "found nan in local|returned nan values in its"},
+    ),
+    Signature("node_failure", "Slurm lost a node of the job.", {" due to ": "cancelled at .* due to node failure"}),
+    Signature(
+        "scheduler",
+        "Slurm ended the job, at its time limit or to make room.",
+        {" due to ": "cancelled at .* due to (time limit|preemption)"},
+        Rank.VAGUE,  # a job that hung meets its time limit too
+    ),
+    Signature(
+        "illegal_access",
+        "A kernel used memory that is not its own.",
+        {"memory": "an illegal memory access|memory access fault by gpu", "error": "cuda error: misaligned address"},
+        Rank.VAGUE,
+    ),
+    Signature(
+        "device_error",
+        "A call to the GPU failed.",
+        {"error": r"\b(cuda|hip)( driver)? error: ", "_status_": r"\b(cu|hip)[a-z]+_status_(?!success|not_supported)"},
+        Rank.VAGUE,
+    ),
+    Signature(
+        "collective_timeout",
+        "A collective timed out: a rank died, hung or called another one.",
+        {"watchdog caught collective": "", "timed out": r"timed out waiting \d+ms for (send|recv)"},
+        Rank.WAITING,
+    ),
+    Signature(
+        "rendezvous",
+        "Not all the ranks arrived at the start.",
+        {"timed out": "seconds waiting for clients|client socket has timed out", "error": "rendezvoustimeouterror"},
+        Rank.WAITING,
+    ),
+    Signature(
+        "peer_gone",
+        "Another rank ended, or the network to it broke.",
+        {"connection closed by ": "by (remote )?peer", "error": "remote process exited or there was a network error"},
+        Rank.ECHO,
+    ),
+    Signature(
+        "exception",
+        "An exception came before the other ranks failed.",
+        {"error": r"^(\S+: )?([\w.]+\.)?(?!childfailed|distbackend|distnetwork)[a-z]+error: "},
+        Rank.UNKNOWN,
+    ),
+]
+KEYS = sorted({key for signature in SIGNATURES for key in signature.marks})
+
+# What a program says of an error that it then works around.
+_HANDLED = re.compile(r"\wwarning: |\bwarning\b(?!.*(nccl warn|nvrm))|nccl info|\bretrying\b|falling back")
+_FOLLOWING_XIDS = (43, 45, 154)
+
+
+def of_line(line: str) -> Signature | None:
+    lower = line.lower()
+    for signature in SIGNATURES:
+        for key, pattern in signature.marks.items():
+            if key in lower and re.search(pattern, lower):
+                if not signature.meaning:
+                    return _by_number(signature, line)
+                return None if _HANDLED.search(lower) else signature
+    return None
+
+
+def _by_number(signature: Signature, line: str) -> Signature | None:
+    logged = xids.XID.search(line) or xids.SWITCH.search(line)
+    if not logged:
+        return None
+    code, where, fatal = int(logged["code"]), xids.address(logged["bus"]), xids.is_fatal(logged["text"])
+    if logged.groupdict().get("kind", "").lower() != "xid":
+        meaning = f"{'Fatal ' * fatal}SXid {code} on the NVSwitch at {where}."
+        return replace(signature, cause="sxid", meaning=meaning, rank=Rank.ROOT if fatal else Rank.WARNING)
+    xid = xids.look_up(code, logged["text"], fatal)
+    if not xid:
+        return None
+    ends_a_job = xid.cause == "xid_application" or code == 94 or not xid.meaning
+    rank = (
+        Rank.ECHO if code in _FOLLOWING_XIDS else Rank.ROOT if xid.unfit else Rank.VAGUE if ends_a_job else Rank.WARNING
+    )
+    meaning = f"Xid {code}{f' ({xid.meaning})' if xid.meaning else ''} on the GPU at {where}."
+    return Signature(xid.cause, meaning, signature.marks, rank, xid.next_step)
