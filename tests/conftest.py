@@ -8,6 +8,8 @@ from hypothesis import settings
 from support.cli import ROOT, Hound, require
 from support.repository import Repo
 
+pytest_plugins = ["support.rigs.ssh"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # Tests share the cores, and threads that spin while they wait would starve one another.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,13 @@ from typing import Any
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.verdict import RunVerdict
 from benchhound.plan import workloads
-from benchhound.record import SCHEMA, Plan
+from benchhound.plan.where import with_python
+from benchhound.record import SCHEMA
 from benchhound.report import as_json
 from benchhound.report.changes import comparison
 from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
+from benchhound.store.where import Where
 from benchhound.workflows import check as checking
 from benchhound.workflows import compare as comparing
 from benchhound.workflows import diagnose as diagnosing
@@ -45,7 +46,7 @@ def run(
     request = workloads.request(
         names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout
     )
-    return _measure("run", request.within(None if python is None else os.fspath(python)), python, output_dir)
+    return _measure("run", request, python, output_dir)
 
 
 def check(
@@ -98,8 +99,8 @@ def compare(
 
 
 def _measure(command: str, request: workloads.Request, python: PathLike | None, output_dir: PathLike | None) -> Result:
-    interpreter = sys.executable if python is None else workloads.find_python(os.fspath(python))
-    manifest = Manifest(command, interpreter, Plan(request.workloads))
+    where = with_python(Where(), None if python is None else os.fspath(python))
+    manifest = Manifest.of(command, where, request.on(where).workloads)
     directory = RunDirectory.create(None if output_dir is None else Path(output_dir), manifest, request.files)
     with Progress() as progress:
         return _with_samples(complete(directory, progress), directory.path)

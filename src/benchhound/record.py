@@ -76,6 +76,7 @@ class Inventory:
     variables: dict[str, str] = field(default_factory=dict)
     # By kind ("gpus", "numa", "network", "infiniband", "disks"), then by each part's name.
     parts: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
+    lacks: list[str] = field(default_factory=list)  # the packages that the workloads need and it has not
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Launch:
     cwd: str | None = None  # the case's scratch directory if not given
     env: dict[str, str] = field(default_factory=dict)
     prepend: dict[str, list[str]] = field(default_factory=dict)  # to search paths such as PATH
+    or_home: bool = False  # a node that has no `cwd` uses the home directory
 
 
 @dataclass(frozen=True)

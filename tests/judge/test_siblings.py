@@ -1,6 +1,7 @@
 """The devices of a run against one another, and the second opinion on a marginal one."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -66,25 +67,25 @@ def check(path, monkeypatch, speeds, resume=False):
     run = RunDirectory.resume(path) if resume else RunDirectory.create(path, Manifest("check", "python", PLAN), {})
 
     class Node:
-        node = "node"
+        nodes, busy = ["node"], False
 
         def __init__(self, *_):
+            self.found = dict(PLAN.nodes)
+
+        def start_discovery(self, *_):
             pass
 
-        def discover(self, _):
-            return PLAN.nodes["node"]
+        def submit(self, jobs):
+            self.busy = list(jobs)
 
-        def run(self, jobs):
-            speed = speeds.pop(0) if jobs else 1
+        def poll(self):
+            jobs, self.busy, speed = self.busy, False, speeds.pop(0)
             if speed is None:
                 raise KeyboardInterrupt
             return [burnt(run.plan, job.case, speed if job.case.device.index == 3 else 1) for job in jobs]
 
-        def close(self):
-            pass
-
-    monkeypatch.setattr(workflow, "Session", Node)
-    monkeypatch.setattr(workflow.cases, "expand", lambda *_: PLAN.cases)
+    monkeypatch.setattr(workflow.Fleet, "open", lambda *_: nullcontext(Node()))
+    monkeypatch.setattr("benchhound.plan.cases.expand", lambda *_: PLAN.cases)
     with Progress() as progress:
         verdict = workflow.complete(run, progress)
     assert not speeds

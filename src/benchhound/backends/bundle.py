@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import zipfile
 from collections.abc import Mapping
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,12 +15,18 @@ _PACKAGE = Path(__file__).parents[1]
 _TRAVELS = ("__init__.py", "record.py", "spec.py", "node/**/*.py", "benchmarks/**/*.py")
 
 
-def bootstrap() -> str:
-    return (_PACKAGE / "node" / "bootstrap.py").read_text(encoding="utf-8")
+def starter() -> str:
+    """The text for `python -c`, which reads the bootstrap. One line with no single quote, so any shell passes it on."""
+    return f'import os; exec(b"".join(os.read(0, 1) for _ in range({len(_bootstrap())})))  # benchhound'
+
+
+@cache
+def _bootstrap() -> bytes:
+    return (_PACKAGE / "node" / "bootstrap.py").read_bytes()
 
 
 def pack(sources: Mapping[str, bytes]) -> bytes:
-    """What the bootstrap reads from stdin: twelve digits of length, then a zip file."""
+    """What the starter reads from stdin: the bootstrap, twelve digits of length, then a zip file."""
     modules = dict(sources)
     if (binding := find_spec("pynvml")) and binding.origin:
         modules[nvml.BUNDLED_AS] = Path(binding.origin).read_bytes()
@@ -31,4 +38,4 @@ def pack(sources: Mapping[str, bytes]) -> bytes:
                 archive.writestr(str(path.relative_to(_PACKAGE.parent)), path.read_bytes())
         for module, source in modules.items():
             archive.writestr(f"{module}.py", source)
-    return b"%012d" % buffer.tell() + buffer.getvalue()
+    return _bootstrap() + b"%012d" % buffer.tell() + buffer.getvalue()

@@ -1,135 +1,176 @@
-"""A conversation with one agent, over the stdin and stdout of whatever program starts it."""
+"""A conversation with one agent, over the stdin and stdout of whatever program starts it.
+
+Nothing here blocks, and nothing that a node sends is trusted: it is bounded, checked, and filed under a case that was
+sent to that node.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import select
+import selectors
+import signal
 import subprocess
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import IO
 
 import msgspec
 
-from benchhound.node import processes, wire
+from benchhound.backends.backend import Route
+from benchhound.node import output, wire
 from benchhound.node.wire import Job
-from benchhound.record import Case, Outcome, Problem, Record
+from benchhound.record import Record, to_json
 
-SILENCE_SECONDS = 60.0  # a live agent speaks every few seconds
+_LOG_CHARACTERS = output.HEAD_BYTES + 2 * output.TAIL_BYTES
+_LAST_WORDS = 4096
+_CHUNK = 1 << 16
+# What a node has a say in. Whose record it is comes from the plan.
+_MEASURED = ("outcome", "message", "cause", "phase", "metrics", "facts", "software", "started", "seconds", "telemetry")
 
 
 @dataclass(frozen=True)
 class Phase:
-    case: Case
+    job: Job
     doing: str
 
 
 @dataclass(frozen=True)
 class Log:
-    case: Case
+    job: Job
     text: str
 
 
 @dataclass(frozen=True)
 class Finished:
-    case: Case
+    job: Job
     record: Record
 
 
 Event = Phase | Log | Finished
 
 
-class _Gone(Exception):
-    pass
+class Garbled(Exception):
+    """The node sent what no agent would."""
 
 
 class Connection:
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str], bundle: bytes) -> None:
-        self._program = argv[0]
-        self._unsent = bytearray(bundle)
-        self._decoder = wire.Decoder()
-        self._last_words: deque[str] = deque(maxlen=1)
-        self._gone = ""
-        self._process: subprocess.Popen[bytes] | None = None
-        try:
-            # Its own session: Ctrl-C reaches the controller alone, which then winds the agent down in order.
-            self._process = subprocess.Popen(
-                argv,
-                env=env,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
-        except OSError as error:
-            self._gone = f"{argv[0]} cannot be started: {error.strerror}."
+    """Each pipe is in the selector with this connection, and the method to call once the pipe is ready."""
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Event]:
-        """What happens, as it happens. Every job ends in exactly one `Finished`, whatever becomes of the agent."""
-        waiting = {job.case.id: job for job in jobs}
-        self._unsent += wire.encode("run", jobs=jobs)
-        try:
-            while waiting:
-                for message in self._exchange():
-                    if event := _event(message, waiting):
-                        yield event
-        except _Gone as gone:
-            self._gone = str(gone)
-            self.close()
-        for job in waiting.values():
-            yield Finished(job.case, Record.of(job.case, job.workload, Problem(Outcome.LOST, "no_agent", self._gone)))
+    def __init__(self, node: str, route: Route, bundle: bytes, selector: selectors.BaseSelector) -> None:
+        self.node, self.route = node, route
+        self.waiting: dict[str, Job] = {}
+        self.messages = 0  # heard from the agent so far
+        self.said = b""  # the end of stderr
+        self._selector = selector
+        self._unsent: deque[memoryview] = deque()  # views, so that a thousand nodes share one bundle
+        self._decoder = wire.Decoder()
+        self._logged: dict[str, int] = {}
+        # Its own session: Ctrl-C reaches the controller alone, which then winds the agent down in order.
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            route.argv, bufsize=0, env=route.env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+        assert self.process.stdin and self.process.stdout and self.process.stderr
+        self._stdin, self._stdout, self._stderr = self.process.stdin, self.process.stdout, self.process.stderr
+        os.set_blocking(self._stdin.fileno(), False)
+        self._watch(self._stdout, selectors.EVENT_READ, self._read)
+        self._watch(self._stderr, selectors.EVENT_READ, self._read_stderr)
+        self.send(bundle)
+
+    @property
+    def hung_up(self) -> bool:
+        return self._stdout.closed
+
+    @property
+    def ended(self) -> bool:
+        """There is nothing more to learn of why."""
+        return self._stdout.closed and self._stderr.closed and self.process.poll() is not None
+
+    def start(self, jobs: list[Job]) -> None:
+        self.waiting.update((job.case.id, job) for job in jobs)
+        self.send(wire.encode("run", jobs=jobs))
+
+    def send(self, data: bytes) -> None:
+        if not self._stdin.closed:
+            if not self._unsent:
+                self._watch(self._stdin, selectors.EVENT_WRITE, self._write)
+            self._unsent.append(memoryview(data))
 
     def close(self) -> None:
         """Closing stdin is the signal to stop, and is also what happens when the controller is killed."""
-        process, self._process = self._process, None
-        if process is None:
-            return
-        for pipe in (process.stdin, process.stdout, process.stderr):
-            assert pipe
+        for pipe in (self._stdin, self._stdout, self._stderr):
+            self._close(pipe)
+
+    def kill(self) -> None:
+        if self.process.poll() is None:  # not yet reaped, so the group is still its own
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+
+    def _watch(self, pipe: IO[bytes], ready: int, then: Callable[[list[Event]], None]) -> None:
+        self._selector.register(pipe, ready, (self, then))
+
+    def _close(self, pipe: IO[bytes]) -> None:
+        if not pipe.closed:
+            if pipe is not self._stdin or self._unsent:
+                self._selector.unregister(pipe)
             pipe.close()
+
+    def _write(self, _: list[Event]) -> None:
         try:
-            process.wait(processes.GRACE_SECONDS + 1)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(1)
+            rest = self._unsent[0][os.write(self._stdin.fileno(), self._unsent[0][:_CHUNK]) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._close(self._stdin)  # its output will say why
+            return
+        self._unsent.popleft()
+        if rest:
+            self._unsent.appendleft(rest)
+        elif not self._unsent:
+            self._selector.unregister(self._stdin)
 
-    def _exchange(self) -> list[wire.Message]:
-        process = self._process
-        if process is None:
-            raise _Gone(self._gone)
-        assert process.stdin and process.stdout and process.stderr
-        outputs = [pipe for pipe in (process.stdout, process.stderr) if not pipe.closed]
-        readable, writable, _ = select.select(outputs, [process.stdin] if self._unsent else [], [], SILENCE_SECONDS)
-        if not readable and not writable:
-            raise _Gone(f"The agent said nothing for {SILENCE_SECONDS:g} s.")
-        if writable:
-            os.set_blocking(process.stdin.fileno(), False)
-            try:
-                del self._unsent[: os.write(process.stdin.fileno(), self._unsent[: 1 << 16])]
-            except BrokenPipeError:
-                self._unsent.clear()  # its output will say why
-        if process.stderr in readable:
-            text = os.read(process.stderr.fileno(), 1 << 16)
-            self._last_words.extend(text.decode(errors="replace").strip().splitlines())
-            if not text:
-                process.stderr.close()
-        elif process.stdout in readable:
-            if data := os.read(process.stdout.fileno(), 1 << 16):
-                return self._decoder.feed(data)
-            said = f": {self._last_words[0][:300]}" if self._last_words else "."
-            raise _Gone(f"The agent in {self._program} ended early{said}")
-        return []
+    def _read_stderr(self, _: list[Event]) -> None:
+        if data := os.read(self._stderr.fileno(), _CHUNK):
+            self.said = (self.said + data)[-_LAST_WORDS:]
+        else:
+            self._close(self._stderr)
 
+    def _read(self, events: list[Event]) -> None:
+        data = os.read(self._stdout.fileno(), _CHUNK)
+        if not data:
+            self._close(self._stdout)
+        for message in self._decoder.feed(data):
+            if message["kind"] != "noise":
+                self.messages += 1
+                if event := self._event(message):
+                    events.append(event)
+        if self._decoder.pending > wire.MOST_BYTES:
+            raise Garbled(f"The node sent a line of more than {wire.MOST_BYTES >> 20} MiB.")
 
-def _event(message: wire.Message, waiting: dict[str, Job]) -> Event | None:
-    if message["kind"] == "record":
+    def _event(self, message: wire.Message) -> Event | None:
+        if message["kind"] == "record":
+            return self._finished(message.get("record"))
+        job = self.waiting.get(str(message.get("case")))
+        if job and message["kind"] == "phase":
+            return Phase(job, str(message.get("phase"))[:200])
+        if job and message["kind"] == "log":
+            logged = self._logged.get(job.case.id, 0)
+            text = str(message.get("text"))[: _LOG_CHARACTERS - logged]
+            self._logged[job.case.id] = logged + len(text)
+            return Log(job, text) if text else None
+        return None
+
+    def _finished(self, data: object) -> Finished | None:
         try:
-            record = msgspec.convert(message["record"], Record)
-        except msgspec.ValidationError as error:
-            raise _Gone(f"The agent sent a record that cannot be read: {error}.") from error
-        return Finished(waiting.pop(record.case).case, record) if record.case in waiting else None
-    if job := waiting.get(message.get("case", "")):
-        return Phase(job.case, message["phase"]) if message["kind"] == "phase" else Log(job.case, message["text"])
-    return None
+            sent = msgspec.convert(data, Record)
+            to_json(data)  # NaN could not be stored
+        except (msgspec.ValidationError, ValueError, RecursionError) as error:
+            raise Garbled(f"The agent sent a record that cannot be read: {str(error)[:300]}.") from error
+        job = self.waiting.pop(sent.case, None)
+        if job is None:
+            return None
+        self._logged.pop(sent.case, None)
+        measured = {name: getattr(sent, name) for name in _MEASURED}
+        return Finished(job, replace(Record.of(job.case, job.workload, None), **measured))

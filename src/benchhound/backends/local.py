@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Mapping
+import sys
 from pathlib import Path
 
 from benchhound.backends import bundle
-from benchhound.backends.connection import Connection
+from benchhound.backends.backend import Backend, Route
+from benchhound.store.where import Where
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+
+
+class Local(Backend):
+    def __init__(self, where: Where) -> None:
+        super().__init__(where)
+        self.nodes = [node_name()]
+
+    def route(self, node: str, python: str | None) -> Route:
+        return Route([python or sys.executable, "-c", bundle.starter()], environment(), is_here=True)
 
 
 def node_name() -> str:
     return socket.gethostname().partition(".")[0]
 
 
-def connect(python: str, sources: Mapping[str, bytes]) -> Connection:
+def environment() -> dict[str, str]:
     env = dict(os.environ)
     # Cases run in their own directories, so relative entries are resolved once, here. An empty entry is
     # the slip in `PYTHONPATH=x:$PYTHONPATH`, and would let the working directory in.
     for name in filter(env.get, _SEARCH_PATHS):
         env[name] = os.pathsep.join(str(Path(entry).absolute()) for entry in env[name].split(os.pathsep) if entry)
-    return Connection([python, "-c", bundle.bootstrap()], env, bundle.pack(sources))
+    return env

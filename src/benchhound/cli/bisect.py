@@ -3,12 +3,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from benchhound.cli import options
+from benchhound.cli.where import flags as where_flags
+from benchhound.store.where import Where
 
 
+@where_flags
 def bisect(
+    context: Context,
     benchmarks: options.Benchmarks = None,
     good: Annotated[str | None, Option(metavar="REV", help="The commit or version where all is well.")] = None,
     bad: Annotated[str | None, Option(metavar="REV", help="The one where it is not.")] = None,
@@ -53,7 +57,8 @@ def bisect(
     ] = None,
     timeout: options.Timeout = None,
     build_timeout: Annotated[str, Option(metavar="TIME", help="Deadline for each build.")] = "6h",
-    python: options.Python = None,
+    *,
+    where: Where,
     output_dir: options.OutputDir = None,
     dry_run: options.DryRun = False,
     json: options.Json = False,
@@ -70,4 +75,4 @@ def bisect(
 
     from benchhound.cli import bisecting
 
-    bisecting.start(SimpleNamespace(**given))
+    bisecting.start(SimpleNamespace(**context.params | given))

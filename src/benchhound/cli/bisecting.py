@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from benchhound.backends.local import node_name
+from benchhound.backends import choice
 from benchhound.builds import recipe, releases
 from benchhound.builds.git import Repository
 from benchhound.builds.history import History
@@ -27,6 +27,7 @@ from benchhound.store.bisection import BisectionDirectory, Question
 from benchhound.workflows.bisect import targets
 from benchhound.workflows.bisect.bench import Limits
 from benchhound.workflows.bisect.session import bisect
+from benchhound.workflows.fleet import require_one
 
 _MODEL_FLAGS = ("test", "bs", "precision", "size", "accuracy", "compile")
 _BUILD_FLAGS = ("build", "with_build", "preset", "incremental")
@@ -36,6 +37,7 @@ _NEEDS = {"repo": (*_BUILD_FLAGS, "with_repo"), "package": ("index_url", "find_l
 def start(flags: Flags) -> NoReturn:
     alerted = alert.read(flags.alert) if flags.alert else Alert()
     target, what = _target(flags, alerted), _watched(flags, alerted)
+    require_one(machines := choice.names(flags.where))
     confidence = quantities.share(flags.confidence, "--confidence")
     if not 0.5 <= confidence < 1:
         raise InputError(f"--confidence {flags.confidence}: give at least 0.5 and less than 1, such as 0.99.")
@@ -47,7 +49,7 @@ def start(flags: Flags) -> NoReturn:
         quantities.share(flags.min_effect, "--min-effect"),
         flags.interactive,
         options.interpreter(flags.python),
-        node_name(),
+        machines[0],
     )
     disk = flags.max_disk or ("50GB" if flags.incremental or flags.preset else None)
     limits = Limits(
@@ -58,15 +60,16 @@ def start(flags: Flags) -> NoReturn:
         learn_deadline=flags.timeout is None,
     )
     if flags.dry_run:
-        measuring.show_plan(what.request, flags.json)
+        measuring.show_plan(what.request, flags.where, flags.json)
 
     spelt = [*(flags.benchmarks or []), *_spell(flags, "command", "params", *_MODEL_FLAGS, "metric", "alert")]
     spelt += _spell(flags, "interactive", "timeout", "python") + (
         _spell(flags, "device") if flags.device != "auto" else []
     )
+    spelt += _spell(flags, "hosts", "inventory", "ssh_config", "host_username", "private_key")
     with closing(BisectionDirectory(flags.output_dir, question)) as state, Progress() as progress:
         progress.say(f"To resume after an interruption, run this again with -o {shlex.quote(str(state.path))}")
-        result = bisect(target, state, what.request.files, limits, spelt, progress)
+        result = bisect(target, state, flags.where, what.request.files, limits, spelt, progress)
     if flags.json:
         print_json(files.to_json(result, state.path))
     else:

@@ -5,9 +5,12 @@ from typing import Annotated
 import typer
 
 from benchhound.cli import options
+from benchhound.cli.where import flags as where_flags
 from benchhound.errors import InputError, did_you_mean
+from benchhound.store.where import Where
 
 
+@where_flags
 def check(
     context: typer.Context,
     level: Annotated[
@@ -23,7 +26,8 @@ def check(
     ] = None,
     device: options.Device = "auto",
     timeout: options.Timeout = None,
-    python: options.Python = None,
+    *,
+    where: Where,
     output_dir: options.OutputDir = None,
     resume: options.Resume = None,
     dry_run: options.DryRun = False,
@@ -44,4 +48,4 @@ def check(
     if level not in check.LEVELS:
         raise InputError(f"--level is one of {', '.join(check.LEVELS)}.{did_you_mean(level, check.LEVELS)}")
     request = check.request(level, device, timeout, expect or [])
-    measuring.start("check", request, options.interpreter(python), output_dir, dry_run, json)
+    measuring.start("check", request, where, output_dir, dry_run, json)

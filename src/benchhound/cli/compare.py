@@ -8,7 +8,9 @@ import typer
 
 from benchhound.cli import changes, options
 from benchhound.cli.output import print_json
+from benchhound.cli.where import flags as where_flags
 from benchhound.errors import InputError
+from benchhound.store.where import Where
 
 if TYPE_CHECKING:
     from benchhound.judge.changes.comparison import Comparison
@@ -20,6 +22,7 @@ _INTERRUPTED = 130
 _FOR_STORED = ("arguments", "metric", "higher", "lower", "vary", "threshold", "report", "json")
 
 
+@where_flags
 def compare(
     context: typer.Context,
     arguments: Annotated[
@@ -45,6 +48,8 @@ def compare(
     vary: changes.Vary = None,
     threshold: changes.Threshold = None,
     report: changes.Reports = None,
+    *,
+    where: Where,
     output_dir: options.OutputDir = None,
     dry_run: options.DryRun = False,
     json: options.Json = False,
@@ -67,7 +72,7 @@ def compare(
     if good_python is None and bad_python is None:
         result = compare_paths(*_stored(context, arguments or []), criteria)
     else:
-        pythons = _interpreter(good_python, "--good-python"), _interpreter(bad_python, "--bad-python")
+        sides = _side(where, good_python, "--good-python"), _side(where, bad_python, "--bad-python")
         settings = options.settings(
             params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile
         )
@@ -78,8 +83,8 @@ def compare(
         if dry_run:
             from benchhound.cli import measuring
 
-            measuring.show_plan(request, json)
-        result, directory = _measure(request, pythons, criteria, output_dir)
+            measuring.show_plan(request, where, json)
+        result, directory = _measure(request, sides, criteria, output_dir)
         reports.append(directory / REPORT)
     page = comparison.describe(result)
     document.write(page, reports)
@@ -101,17 +106,21 @@ def _stored(context: typer.Context, arguments: list[str]) -> tuple[Path, Path]:
     return Path(arguments[0]), Path(arguments[1])
 
 
-def _interpreter(given: str | None, flag: str) -> str:
-    if given is None:
+def _side(where: Where, python: str | None, flag: str) -> Where:
+    from benchhound.backends import choice
+    from benchhound.plan.where import with_python
+    from benchhound.workflows.fleet import require_one
+
+    if python is None:
         raise InputError(f"{flag} is missing. Give both --good-python and --bad-python.")
-    try:
-        return options.interpreter(given)
-    except InputError as error:
-        raise InputError(str(error).replace("--python", flag, 1)) from None
+    if where.python:
+        raise InputError("--python does not go with --good-python and --bad-python, which name the interpreters.")
+    require_one(choice.names(where))
+    return with_python(where, python, flag)
 
 
 def _measure(
-    request: Request, pythons: tuple[str, str], criteria: Criteria, output_dir: Path | None
+    request: Request, sides: tuple[Where, Where], criteria: Criteria, output_dir: Path | None
 ) -> tuple[Comparison, Path]:
     from benchhound.report.progress import Progress
     from benchhound.store import files
@@ -124,7 +133,7 @@ def _measure(
     with Progress() as progress:
         progress.say(f"Measuring in pairs, at most {request.workloads[0].repeat} processes a side, into {directory}")
         try:
-            return interleave.measure(request, pythons, criteria, directory, progress), directory
+            return interleave.measure(request, sides, criteria, directory, progress), directory
         except KeyboardInterrupt:
             runs = shlex.join(str(directory / name) for name in interleave.SIDES)
             progress.say(f"Interrupted. To judge what was measured: benchhound compare {runs}")

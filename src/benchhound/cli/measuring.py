@@ -8,36 +8,39 @@ from typing import NoReturn
 
 import typer
 
-from benchhound.backends import local
+from benchhound.backends import choice
 from benchhound.cli.output import print_json
 from benchhound.errors import InputError
+from benchhound.plan.where import with_secrets
 from benchhound.plan.workloads import Request
-from benchhound.record import Plan
 from benchhound.report import as_json, terminal
 from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
+from benchhound.store.where import Where
 from benchhound.workflows.run import complete
 
 _INTERRUPTED = 130
 
 
-def start(command: str, request: Request, python: str, output_dir: Path | None, dry_run: bool, json: bool) -> NoReturn:
+def start(command: str, request: Request, where: Where, output_dir: Path | None, dry_run: bool, json: bool) -> NoReturn:
     if dry_run:
-        show_plan(request, json)
-    _finish(RunDirectory.create(output_dir, Manifest(command, python, Plan(request.workloads)), request.files), json)
+        show_plan(request, where, json)
+    manifest = Manifest.of(command, where, request.on(where).workloads)
+    _finish(RunDirectory.create(output_dir, manifest, request.files), where, json)
 
 
 def resume(context: typer.Context, path: Path, json: bool) -> NoReturn:
     for param in context.command.params:
         given = context.params.get(param.name or "")
-        if param.name not in ("resume", "json") and given not in (None, (), [], param.default):
+        if param.name not in ("resume", "json", "host_password") and given not in (None, (), [], param.default):
             name = param.opts[-1] if param.opts[-1].startswith("-") else "a benchmark"
             raise InputError(f"--resume finishes a run as it was planned, so {name} cannot be given with it.")
-    _finish(RunDirectory.resume(path), json)
+    run = RunDirectory.resume(path)
+    _finish(run, with_secrets(run.manifest.where, context.params.get("host_password")), json)
 
 
-def show_plan(request: Request, json: bool) -> NoReturn:
-    plan = as_json.dry_run(request.workloads, local.node_name())
+def show_plan(request: Request, where: Where, json: bool) -> NoReturn:
+    plan = as_json.dry_run(request.workloads, choice.names(where))
     if json:
         print_json(plan)
     else:
@@ -47,10 +50,10 @@ def show_plan(request: Request, json: bool) -> NoReturn:
     raise typer.Exit
 
 
-def _finish(run: RunDirectory, json: bool) -> NoReturn:
+def _finish(run: RunDirectory, where: Where, json: bool) -> NoReturn:
     with Progress() as progress:
         try:
-            verdict = complete(run, progress)
+            verdict = complete(run, progress, where)
         except KeyboardInterrupt:
             progress.say(
                 f"Interrupted. To finish: benchhound {run.manifest.command} --resume {shlex.quote(str(run.path))}"

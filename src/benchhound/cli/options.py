@@ -32,11 +32,7 @@ Size = Annotated[str | None, Option("--size", metavar="full|tiny", help="Models:
 Accuracy = Annotated[bool, Option("--accuracy", help="Models: check the answers instead of timing them.")]
 Compile = Annotated[bool, Option("--compile", help="Models: run under torch.compile.")]
 
-# Where, and what comes out.
-Python = Annotated[
-    str | None,
-    Option("--python", metavar="PATH", help="The interpreter or environment to measure [default: this one]"),
-]
+# What comes out. cli/where.py has the flags that say where.
 OutputDir = Annotated[
     Path | None, Option("-o", "--output-dir", metavar="DIR", help="The run directory [default: outputs/<timestamp>]")
 ]

@@ -5,8 +5,11 @@ from typing import Annotated
 import typer
 
 from benchhound.cli import options
+from benchhound.cli.where import flags as where_flags
+from benchhound.store.where import Where
 
 
+@where_flags
 def run(
     context: typer.Context,
     benchmarks: options.Benchmarks = None,
@@ -21,7 +24,8 @@ def run(
     compile: options.Compile = False,
     repeat: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Fresh processes for each case.")] = 1,
     timeout: options.Timeout = None,
-    python: options.Python = None,
+    *,
+    where: Where,
     output_dir: options.OutputDir = None,
     resume: options.Resume = None,
     dry_run: options.DryRun = False,
@@ -45,4 +49,4 @@ def run(
     request = workloads.request(
         benchmarks or [], settings, command=command, device=device, repeat=repeat, timeout=timeout
     )
-    measuring.start("run", request.within(python), options.interpreter(python), output_dir, dry_run, json)
+    measuring.start("run", request, where, output_dir, dry_run, json)

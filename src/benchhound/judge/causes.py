@@ -73,6 +73,16 @@ CAUSES = {
     "unsupported": Cause("setup", "Choose parameters or a device that it supports."),
     "untestable": Cause("setup", "The log may say why the command declined to run."),
     "no_agent": Cause("setup", "Check that the interpreter starts and is Python 3.9 or later, then --resume the run."),
+    "no_python": Cause("setup", "Name the node's Python with --python or ansible_python_interpreter."),
+    "no_connection": Cause("unknown", "Check that the node is up and can be reached, then --resume the run."),
+    "host_key": Cause(
+        "setup", "Verify the key with whoever runs the node, put it in known_hosts, then --resume the run."
+    ),
+    "login_refused": Cause("setup", "Check the user, key or password with a plain ssh, then --resume the run."),
+    "node_lost": Cause(
+        "unknown", "See whether the node rebooted or ran out of memory (last, dmesg), then --resume the run."
+    ),
+    "node_changed": Cause("setup", "Put the old version back and --resume the run, or start a new one."),
     "lost": Cause("unknown", "Finish the run with --resume."),
     "exception": Cause("software", "The log has the traceback. If this used to work, try `benchhound bisect`."),
     "exit_status": Cause("software", "Read the log. If this used to work, try `benchhound bisect`."),

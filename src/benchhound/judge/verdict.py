@@ -100,7 +100,8 @@ def _findings(records: list[Record]) -> list[Finding]:
     groups: dict[tuple[str, str, DeviceInfo | None], list[Record]] = defaultdict(list)
     for record in records:
         if record.outcome is not Outcome.OK:
-            blameless = causes.explain(record.cause).kind in ("setup", "benchhound") or record.cause == "lost"
+            whole_node = record.outcome is Outcome.LOST and record.cause != "gpu_gone"
+            blameless = whole_node or causes.explain(record.cause).kind in ("setup", "benchhound")
             # Out of memory is nobody's fault, but it matters which device was full.
             device = None if blameless and record.outcome is not Outcome.OUT_OF_MEMORY else record.device
             groups[record.cause, record.message, device].append(record)

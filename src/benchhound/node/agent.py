@@ -1,10 +1,12 @@
 """Takes jobs from the controller on stdin, runs them step by step, and streams what happens to stdout.
 
-When stdin closes the controller is gone, however it went, and the agent ends everything it started.
+When stdin closes the controller is gone, however it went, and the agent ends everything it started. A network can
+fail with nothing closing, so a controller that sends heartbeats is also gone when they stop in the middle of work.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import select
 import signal
@@ -48,22 +50,28 @@ class Agent:
         stop = processes.wake_on(signal.SIGTERM, signal.SIGHUP)
         requests = wire.Decoder()
         os.set_blocking(1, False)
+        heard, silence = time.monotonic(), math.inf
         while True:
             while self._steps and not self._running:
                 for job in self._steps.popleft():
                     self._start(job)
-            readable, writable, _ = select.select(
-                [0, stop, *self._running], [1] if self._outbox else [], [], wire.HEARTBEAT_SECONDS
-            )
+            wait = min(wire.HEARTBEAT_SECONDS, silence / 4)
+            readable, writable, _ = select.select([0, stop, *self._running], [1] if self._outbox else [], [], wait)
             if stop in readable:
                 return
             if 0 in readable:
                 data = os.read(0, 1 << 16)
                 if not data:
                     return
+                heard = time.monotonic()
                 for request in requests.feed(data):
-                    jobs = map(Job.from_json, request["jobs"])
-                    self._steps.extend(list(step) for _, step in groupby(jobs, lambda job: job.case.step))
+                    if request["kind"] == "heartbeat":
+                        silence = request["silence"]
+                    elif request["kind"] == "run":
+                        jobs = map(Job.from_json, request["jobs"])
+                        self._steps.extend(list(step) for _, step in groupby(jobs, lambda job: job.case.step))
+            elif self._running and time.monotonic() > heard + silence:
+                return
             if writable:
                 del self._outbox[: os.write(1, self._outbox[: 1 << 16])]
             elif not readable and not self._outbox:
@@ -103,7 +111,12 @@ class Agent:
         if not running.started and data:
             running.started, running.since = True, time.monotonic()
         for message in running.decoder.feed(data):
-            self._outbox += wire.encode(**message)
+            line = wire.encode(**message)
+            if message["kind"] == "record" and len(line) > wire.MOST_BYTES:
+                too_much = f"Its result is larger than {wire.MOST_BYTES >> 20} MiB. Report fewer samples or facts."
+                self._fail(running, Problem(Outcome.ERROR, "no_evidence", too_much))
+                return
+            self._outbox += line
             if message["kind"] == "record":
                 self._forget(running)
         if data:

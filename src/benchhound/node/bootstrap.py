@@ -1,4 +1,4 @@
-"""The text given to `python -c` on a node: unpack the bundle from stdin and become the agent."""
+"""The first code to run on a node: unpack the bundle from stdin and become the agent."""
 
 import sys
 
@@ -25,6 +25,27 @@ def main() -> None:
 
     bundle = zipfile.ZipFile(io.BytesIO(read(int(read(12)))))
     home = tempfile.mkdtemp(prefix="benchhound-")
+
+    def clean_up() -> None:
+        shutil.rmtree(home, ignore_errors=True)
+        for parent, folders, _ in os.walk(home):  # what is left is in folders that a case made read-only
+            for path in (os.path.join(parent, name) for name in folders):  # noqa: PTH118
+                if not os.path.islink(path):  # noqa: PTH114
+                    os.chmod(path, 0o700)  # noqa: PTH101
+        shutil.rmtree(home, ignore_errors=True)
+
+    # A killed agent cleans nothing. Its keepers inherit this pipe, so it closes once they too have finished.
+    gone, alive = os.pipe()
+    if not os.fork():
+        try:
+            os.setsid()
+            for fd in (0, 1, 2, alive):
+                os.close(fd)
+            os.read(gone, 1)
+            clean_up()
+        finally:
+            os._exit(0)
+    os.close(gone)
     try:
         bundle.extractall(home + "/code")
         sys.path.insert(0, home + "/code")
@@ -32,12 +53,7 @@ def main() -> None:
 
         serve(home)
     finally:
-        shutil.rmtree(home, ignore_errors=True)
-        for parent, folders, _ in os.walk(home):  # what is left is in folders that a case made read-only
-            for path in (os.path.join(parent, name) for name in folders):  # noqa: PTH118
-                if not os.path.islink(path):  # noqa: PTH114
-                    os.chmod(path, 0o700)  # noqa: PTH101
-        shutil.rmtree(home, ignore_errors=True)
+        clean_up()
 
 
 main()

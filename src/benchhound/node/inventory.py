@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import platform
 import re
@@ -20,7 +21,7 @@ _RELEVANT = re.compile(r"(NVIDIA|CUDA|CUBLAS|CUDNN|NCCL|RCCL|HIP|ROCR|HSA|PYTORC
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
 
 
-def discover(ctx: Context, may_import_torch: bool = True) -> None:
+def discover(ctx: Context, may_import_torch: bool = True, needs: Iterable[str] = ()) -> None:
     """Notes the fields of an `Inventory`, the host's first so that they survive a GPU hang."""
     system = {
         "hostname": platform.node(),
@@ -34,6 +35,7 @@ def discover(ctx: Context, may_import_torch: bool = True) -> None:
     on_bus = host.gpus_on_bus()
     cpu = DeviceInfo("cpu", name=host.cpu_name(), memory=host.total_memory())
     ctx.note(cpu=asdict(cpu), system=system, packages=_packages(), variables=_variables())
+    ctx.note(lacks=[package for package in needs if not _is_installed(package)])
     ctx.note(gpus_on_bus=on_bus.count("NVIDIA") or len(on_bus))  # beside NVIDIA's, an AMD one drives a screen
     found = parts.of_host()
     ctx.note(parts=found)
@@ -146,6 +148,10 @@ def _refuse_if_hidden(masks: Iterable[str]) -> None:
 def _hidden(mask: str) -> Failure:
     message = f"GPU hardware is present, but {mask}='{os.environ[mask]}' hides all of it."
     return Failure(message, Outcome.UNSUPPORTED, "gpus_hidden")
+
+
+def _is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package.partition(".")[0]) is not None  # a dotted name would import its parent
 
 
 def _packages() -> dict[str, str]:

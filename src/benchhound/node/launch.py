@@ -70,7 +70,8 @@ def _replace_process(job: Job, home: Path, scratch: Path, reports: int) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.chdir(launch.cwd or scratch)
+        places = [launch.cwd or "", os.environ.get("HOME", ""), str(scratch)] if launch.or_home else []
+        os.chdir(next((each for each in places if os.access(each, os.X_OK)), launch.cwd or scratch))
         os.execv(argv[0], argv)
     except OSError as error:
         print(f"cannot start {argv[0]}: {error}", file=sys.stderr, flush=True)

@@ -12,6 +12,7 @@ from benchhound.record import Case, DeviceInfo, Launch, Metric, Mode, Pattern, T
 # Starts every message, which tells ours from whatever a login script or sitecustomize prints.
 MARK = b"\x1ebenchhound "
 HEARTBEAT_SECONDS = 2.0
+MOST_BYTES = 32 << 20  # in one message
 
 Message = dict[str, Any]
 
@@ -32,6 +33,10 @@ class Decoder:
     def __init__(self) -> None:
         self._pending = bytearray()
 
+    @property
+    def pending(self) -> int:
+        return len(self._pending)
+
     def feed(self, data: bytes) -> list[Message]:
         self._pending += data
         if b"\n" not in data:
@@ -43,7 +48,7 @@ class Decoder:
 def _decode(line: bytearray) -> Message:
     try:
         message = json.loads(line.partition(MARK)[2])
-    except ValueError:
+    except (ValueError, RecursionError):
         message = None
     if isinstance(message, dict) and "kind" in message:
         return message

@@ -8,6 +8,8 @@ from itertools import count
 from benchhound.plan import devices
 from benchhound.record import Case, DeviceInfo, Inventory, Outcome, Problem, Workload
 
+_UNSEEN = DeviceInfo("cpu")
+
 
 def expand(workloads: list[Workload], node: str, inventory: Inventory) -> list[Case]:
     """What the node runs alone. `teams.expand` lists the cases of workloads that have a pattern."""
@@ -26,6 +28,15 @@ def expand(workloads: list[Workload], node: str, inventory: Inventory) -> list[C
                     alone = not mode.parallel
                 cases.append(replace(case, step=next(steps) if alone else together))
     return cases
+
+
+def unseen(workloads: list[Workload], node: str) -> list[Case]:
+    """What is expected of a node until it has said what hardware it has: one result of each workload."""
+    return [
+        Case(f"{node}/{index + 1:02}-{workload.benchmark}-cpu-{repeat}", node, index, _UNSEEN, repeat)
+        for index, workload in enumerate(workloads)
+        for repeat in range(workload.repeat)
+    ]
 
 
 def of_workload(workload: Workload, index: int, node: str, inventory: Inventory, repeat: int) -> list[Case]:

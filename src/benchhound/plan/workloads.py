@@ -15,6 +15,7 @@ from benchhound.plan import devices, params
 from benchhound.plan.catalogue import Catalogue
 from benchhound.record import Launch, Workload
 from benchhound.spec import Spec
+from benchhound.store.where import Where
 
 COMMAND = "command"
 COMMAND_TIMEOUT = 3600.0
@@ -27,10 +28,10 @@ class Request:
     workloads: list[Workload]
     files: dict[str, bytes] = field(default_factory=dict)
 
-    def within(self, python: str | None) -> Request:
-        return (
-            replace(self, workloads=[within(find_python(python), each) for each in self.workloads]) if python else self
-        )
+    def on(self, where: Where) -> Request:
+        """Another node's Python is not found until that node has answered."""
+        python = where.is_here and where.python
+        return replace(self, workloads=[within(python, each) for each in self.workloads]) if python else self
 
 
 def request(

@@ -58,9 +58,10 @@ def summary(found: Summary) -> Json:
     return {"nodes": len(found.table.nodes), "notes": found.notes, "rows": [vars(row) for row in found.rows]}
 
 
-def dry_run(workloads: Sequence[Workload], node: str) -> Json:
+def dry_run(workloads: Sequence[Workload], nodes: Sequence[str]) -> Json:
     cases = [
         {"benchmark": each.benchmark, "node": node, "device": each.device, "repeat": repeat, "parameters": each.params}
+        for node in nodes
         for each in workloads
         for repeat in range(each.repeat)
     ]

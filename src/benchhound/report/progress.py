@@ -12,6 +12,7 @@ from benchhound.judge.health import BENCHMARKS as HEALTH
 from benchhound.judge.verdict import verdict_of
 from benchhound.record import Case, DeviceInfo, Outcome, Record
 from benchhound.report import words
+from benchhound.report.board import Board
 from benchhound.report.console import STYLES, line, open_console
 
 
@@ -25,6 +26,7 @@ class Progress:
         self._console = open_console(stderr=True)
         self._running: dict[str, tuple[str, float]] = {}
         self._status = ""
+        self._board: Board | None = None
         self._done = self._expected = 0
         # Seldom redrawn, since the machine that draws it may be the one being measured.
         self._live = Live(
@@ -55,17 +57,31 @@ class Progress:
         """Shown on a terminal until the next one replaces it."""
         self._status = text
 
-    def expect(self, cases: int) -> None:
-        self._status, self._done, self._expected = "", 0, cases
+    def begin(self, nodes: list[str]) -> None:
+        """Several nodes get a table and a line each, in place of a line for each case."""
+        self._done = self._expected = 0
+        self._board = Board(nodes) if len(nodes) > 1 else None
+
+    def expect(self, node: str, cases: int, reached: bool = True) -> None:
+        self._status, self._expected = "", self._expected + cases
+        if self._board:
+            self._board.expect(node, cases, reached)
 
     def phase(self, case: Case, benchmark: str, doing: str) -> None:
         what = _name(benchmark, case.device)
+        if self._board:
+            self._board.phase(case.node, f"{what}: {doing}")
+            return
         if case.id not in self._running and not self._console.is_terminal:
             self.say(f"started {what}")
         _, since = self._running.get(case.id, ("", time.monotonic()))
         self._running[case.id] = (f"{what}: {doing}", since)
 
     def finished(self, record: Record) -> None:
+        if self._board:
+            if parts := self._board.finished(record):
+                line(self._console, *parts)
+            return
         self._running.pop(record.case, None)
         self._done += 1
         line(
@@ -79,6 +95,8 @@ class Progress:
         )
 
     def _render(self) -> Group:
+        if self._board:
+            return Group(self._board.render())
         now = time.monotonic()
         rows = [f"{text} ({now - since:.0f} s)" for text, since in list(self._running.values())]
         return Group(*(Text(words.plain(row), "dim", no_wrap=True) for row in (self._status, *rows) if row))

@@ -70,11 +70,11 @@ def read_versioned(path: Path, kind: type[T]) -> T:
         raise InputError(f"{path} is damaged: {error}.") from error
 
 
-def append_line(path: Path, value: Any) -> None:
+def append_line(path: Path, *values: Any) -> None:
     with path.open("a+b") as file:
         # A line that a crash cut off must not swallow the next one.
         torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write((b"\n" if torn else b"") + to_json(value).encode() + b"\n")
+        file.write((b"\n" if torn else b"") + "".join(to_json(value) + "\n" for value in values).encode())
         _persist(file)
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from benchhound import __version__
 from benchhound.errors import InputError
-from benchhound.record import SCHEMA, Case, Plan, Record, to_json
+from benchhound.record import SCHEMA, Case, Plan, Record, Workload, to_json
 from benchhound.store import files
+from benchhound.store.where import Where
 
 MANIFEST = "manifest.json"
 RECORDS = "records.jsonl"
@@ -27,6 +28,14 @@ class Manifest:
     schema: int = SCHEMA
     benchhound: str = __version__
     created: float = field(default_factory=time.time)
+    where: Where = field(default_factory=Where)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "where", self.where.without_secrets())
+
+    @classmethod
+    def of(cls, command: str, where: Where, workloads: list[Workload]) -> Manifest:
+        return cls(command, where.interpreter, Plan(workloads), where=where)
 
 
 class RunDirectory:
@@ -82,9 +91,10 @@ class RunDirectory:
     def sources(self) -> dict[str, bytes]:
         return {path.stem: path.read_bytes() for path in sorted((self.path / _SOURCES).glob("benchhound_user_*.py"))}
 
-    def add(self, record: Record) -> None:
-        files.append_line(self.path / RECORDS, record)
-        self.records.append(record)
+    def add(self, *records: Record) -> None:
+        if records:
+            files.append_line(self.path / RECORDS, *records)
+            self.records += records
 
 
 def log_name(case: Case) -> str:

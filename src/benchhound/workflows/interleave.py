@@ -9,36 +9,43 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from benchhound.backends import choice
 from benchhound.judge.changes import stopping
 from benchhound.judge.changes.comparison import Comparison
 from benchhound.judge.changes.criteria import Criteria
 from benchhound.node.wire import Job
 from benchhound.plan import cases
 from benchhound.plan.workloads import Request
-from benchhound.record import Outcome, Plan
+from benchhound.record import Outcome
 from benchhound.report import words
 from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
+from benchhound.store.where import Where
 from benchhound.workflows.compare import INTERLEAVED, compare_runs
+from benchhound.workflows.fleet import Fleet, require_one
 from benchhound.workflows.run import complete
-from benchhound.workflows.session import Session
 
 SIDES = ("good", "bad")
 _TRIES = 2  # a benchmark that has not passed by then has no speed to compare, and each try may be a time-out
 
 
 def measure(
-    request: Request, pythons: tuple[str, str], criteria: Criteria, directory: Path, progress: Progress
+    request: Request, wheres: tuple[Where, Where], criteria: Criteria, directory: Path, progress: Progress
 ) -> Comparison:
     """Leaves a run for each side in `directory`. The workloads' `repeat` is the budget of processes a side."""
     created = time.time()
     with ExitStack() as stack:
         sides = []
-        for name, python in zip(SIDES, pythons, strict=True):
-            manifest = Manifest(INTERLEAVED, python, Plan(request.within(python).workloads), created=created)
+        backend = None
+        for name, where in zip(SIDES, wheres, strict=True):
+            # Sides that differ only in their Python share one allocation, and so one machine.
+            if not backend or replace(where, python=backend.where.python) != backend.where:
+                backend = stack.enter_context(choice.backend(where, progress.say))
+                require_one(backend.nodes)
+            manifest = replace(Manifest.of(INTERLEAVED, where, request.on(where).workloads), created=created)
             run = stack.enter_context(closing(RunDirectory.create(directory / name, manifest, request.files)))
-            session = stack.enter_context(closing(Session(python, request.files, run.path, progress)))
-            sides.append(_Side(run, session))
+            fleet = stack.enter_context(closing(Fleet(backend, where.python, request.files, run.path, progress)))
+            sides.append(_Side(run, fleet))
         result = _until_clear(sides[0], sides[1], criteria, progress)
         for side in sides:
             complete(side.run, progress)  # every case has its record, so this only writes the run's own reports
@@ -46,18 +53,18 @@ def measure(
 
 
 class _Side:
-    def __init__(self, run: RunDirectory, session: Session) -> None:
-        self.run, self._session = run, session
-        inventory = session.discover(run.plan.workloads)
-        self._cases = cases.expand(run.plan.workloads, session.node, inventory)
-        run.save_plan(replace(run.plan, nodes={session.node: inventory}))
+    def __init__(self, run: RunDirectory, fleet: Fleet) -> None:
+        self.run, self._fleet = run, fleet
+        node, inventory = fleet.discover_one(run.plan.workloads)
+        self._cases = cases.expand(run.plan.workloads, node, inventory)
+        run.save_plan(replace(run.plan, nodes={node: inventory}))
 
     def sample(self, workload: int, repeat: int) -> None:
         """The plan grows as it is carried out, so what was never needed does not read as lost."""
         plan = self.run.plan
         own = [case for case in self._cases if (case.workload, case.repeat) == (workload, repeat)]
         self.run.save_plan(replace(plan, cases=[*plan.cases, *own]))
-        for record in self._session.run([Job(case, plan.workloads[workload]) for case in own], quiet=True):
+        for record in self._fleet.run([Job(case, plan.workloads[workload]) for case in own], quiet=True):
             self.run.add(record)
             if record.outcome is Outcome.LOST:
                 raise ConnectionError(record.message.rstrip("."))  # the machine's trouble is not the environment's

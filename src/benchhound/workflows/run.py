@@ -5,27 +5,30 @@ from __future__ import annotations
 from contextlib import closing
 from dataclasses import replace
 
-from benchhound.errors import InputError
 from benchhound.judge import health
 from benchhound.judge.verdict import RunVerdict, judge
-from benchhound.node.wire import Job
-from benchhound.plan import cases, second_opinion
-from benchhound.record import Case, Inventory, Outcome, Record
+from benchhound.plan import second_opinion
+from benchhound.record import Case, Record
 from benchhound.report import html
 from benchhound.report.progress import Progress
 from benchhound.store import files, summary
 from benchhound.store.run_directory import RECORDS, REPORT, SUMMARY, Manifest, RunDirectory
+from benchhound.store.where import Where
 from benchhound.workflows import check
-from benchhound.workflows.session import Session
+from benchhound.workflows.execution import Execution, done
+from benchhound.workflows.fleet import Fleet
 
 
-def complete(run: RunDirectory, progress: Progress) -> RunVerdict:
-    """Serves a new run and a resumed one alike. The reports are written even after Ctrl-C."""
+def complete(run: RunDirectory, progress: Progress, where: Where | None = None) -> RunVerdict:
+    """Serves a new run and a resumed one alike. The reports are written even after Ctrl-C.
+
+    `where` is the manifest's own, with the secrets that a manifest never holds.
+    """
     for line in run.damaged_lines:
         progress.say(f"{run.path / RECORDS}:{line} is cut off or damaged, so its case runs again.")
     with closing(run):
         try:
-            _measure(run, progress)
+            _measure(run, where or run.manifest.where, progress)
         finally:
             verdict = verdict_of_run(run)
             files.write_atomically(run.path / SUMMARY, summary.render(_as_judged(run, verdict)))
@@ -60,27 +63,21 @@ def _compares_speeds(manifest: Manifest) -> bool:
     return manifest.command == "check" and any(w.benchmark not in health.BENCHMARKS for w in manifest.plan.workloads)
 
 
-def _measure(run: RunDirectory, progress: Progress) -> None:
-    done = _done(run)
-    if run.plan.cases and all(case.id in done for case in run.plan.cases) and not _second_opinions(run):
+def _measure(run: RunDirectory, where: Where, progress: Progress) -> None:
+    finished = done(run)
+    due = list(dict.fromkeys(case.node for case in run.plan.cases if case.id not in finished))
+    if run.plan.cases and not due and not _second_opinions(run):
         return
-    with closing(Session(run.manifest.python, run.sources(), run.path, progress)) as session:
-        inventory = session.discover(run.plan.workloads)
-        if done:
-            _require_same(run, session.node, inventory)
-        else:  # nothing is measured yet, so the plan can still follow the hardware
-            planned = cases.expand(run.plan.workloads, session.node, inventory)
-            run.save_plan(replace(run.plan, cases=planned, nodes={session.node: inventory}))
-        _run_cases(run, [case for case in run.plan.cases if case.id not in done], session, inventory, progress)
+    if where.is_here:
+        where = replace(where, python=run.manifest.python)
+    # Any node may yet be needed for a second opinion.
+    wanted = list(run.plan.nodes) if _compares_speeds(run.manifest) else due
+    with Fleet.open(where, run.sources(), run.path, progress, wanted) as fleet:
+        execution = Execution(run, fleet, progress)
+        execution.run_missing()
         while again := _second_opinions(run):
             progress.say("A device looks a little slow. Measuring again, to be sure.")
-            # They join the plan before they run, so a resumed run finishes them and a stored one expects them.
-            run.save_plan(replace(run.plan, cases=run.plan.cases + again))
-            _run_cases(run, again, session, inventory, progress)
-
-
-def _done(run: RunDirectory) -> set[str]:
-    return {record.case for record in run.records if record.outcome is not Outcome.LOST}
+            execution.run_more(again)
 
 
 def _second_opinions(run: RunDirectory) -> list[Case]:
@@ -90,19 +87,3 @@ def _second_opinions(run: RunDirectory) -> list[Case]:
 
     records = [record for node in judge(run.plan, run.records).nodes for record in node.records]
     return second_opinion.cases(run.plan, {record.case for record in siblings.unsettled(records)})
-
-
-def _run_cases(run: RunDirectory, due: list[Case], session: Session, inventory: Inventory, progress: Progress) -> None:
-    left = [cases.relocate(case, inventory) for case in due]
-    progress.expect(sum(not case.blocked for case in left))
-    for record in session.run([Job(case, run.plan.workloads[case.workload]) for case in left]):
-        run.add(record)
-
-
-def _require_same(run: RunDirectory, node: str, inventory: Inventory) -> None:
-    """One run describes one machine and one torch."""
-    if node not in run.plan.nodes:
-        raise InputError(f"{run.path} was measured on {', '.join(run.plan.nodes)}, not on {node}. Resume it there.")
-    then, now = (each.packages.get("torch") for each in (run.plan.nodes[node], inventory))
-    if then and now and then != now:
-        raise InputError(f"{run.path} was measured with torch {then}, and now there is {now}. Start a new run.")

@@ -16,7 +16,7 @@ from benchhound.plan import cases, workloads
 from benchhound.record import Outcome, Record, Workload
 from benchhound.store.bisection import BisectionDirectory, Entry
 from benchhound.store.files import file_name
-from benchhound.workflows.session import Session
+from benchhound.workflows.fleet import Fleet
 
 # With no --timeout, a run that takes this many times the good end's slowest is taken to hang.
 _PATIENCE, _LEAST_SECONDS = 20, 30.0
@@ -33,13 +33,13 @@ class Limits:
 
 
 class Bench:
-    def __init__(self, state: BisectionDirectory, session: Session, limits: Limits) -> None:
-        self._state, self._session, self._limits = state, session, limits
+    def __init__(self, state: BisectionDirectory, fleet: Fleet, limits: Limits) -> None:
+        self._state, self._fleet, self._limits = state, fleet, limits
         self._workloads = state.question.workloads
-        self._inventory = session.discover(self._workloads or [Workload("discovery")])
+        self._node, self._inventory = fleet.discover_one(self._workloads or [Workload("discovery")])
         hardware = [self._inventory.cpu.name, *sorted(gpu.id for gpu in self._inventory.gpus)]
         state.require("hardware", hardware, "made on a different machine or with different GPUs")
-        planned = cases.expand(self._workloads, session.node, self._inventory) if self._workloads else []
+        planned = cases.expand(self._workloads, self._node, self._inventory) if self._workloads else []
         if blocked := next((case.blocked for case in planned if case.blocked), None):
             raise ConnectionError(f"Nothing can be measured here: {blocked.message.rstrip('.')}")
         self.observer = Observer(self._workloads, planned, state.question.metrics)
@@ -98,9 +98,9 @@ class Bench:
         if (python := self._state.question.python) != sys.executable:  # for its programs that are not Python's
             wanted = [workloads.within(python, workload) for workload in wanted]
         prefix = f"/{len(self._state.entries):04}-{file_name(candidate.key)[:24]}-"
-        planned = cases.expand(wanted, self._session.node, self._inventory)
+        planned = cases.expand(wanted, self._node, self._inventory)
         jobs = [Job(replace(case, id=case.id.replace("/", prefix, 1)), wanted[case.workload]) for case in planned]
-        records = {record.case: record for record in self._session.run(jobs, quiet=True)}
+        records = {record.case: record for record in self._fleet.run(jobs, quiet=True)}
         for record in records.values():
             if record.outcome is Outcome.LOST:  # the machine's trouble is no evidence about the candidate
                 raise ConnectionError(record.message.rstrip("."))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import replace
 
 from benchhound.builds.builder import remove
@@ -11,16 +10,18 @@ from benchhound.judge.culprit import Bisection
 from benchhound.report.bisection import files
 from benchhound.report.progress import Progress
 from benchhound.store.bisection import BUILDS, OBSERVATIONS, BisectionDirectory
+from benchhound.store.where import Where
 from benchhound.workflows.bisect.bench import Bench, Limits
 from benchhound.workflows.bisect.interactive import InteractiveProber
 from benchhound.workflows.bisect.prober import Prober
 from benchhound.workflows.bisect.targets import Target, reproduction
-from benchhound.workflows.session import Session
+from benchhound.workflows.fleet import Fleet
 
 
 def bisect(
     target: Target,
     state: BisectionDirectory,
+    where: Where,
     sources: Mapping[str, bytes],
     limits: Limits,
     workload_flags: list[str],
@@ -28,9 +29,9 @@ def bisect(
 ) -> Bisection:
     for line in state.damaged_lines:
         progress.say(f"{state.path / OBSERVATIONS}:{line} is cut off or damaged, so that step is made again.")
-    with closing(Session(state.question.python, sources, state.path, progress)) as session:
+    with Fleet.open(replace(where, python=state.question.python), sources, state.path, progress) as fleet:
         kind = InteractiveProber if state.question.interactive else Prober
-        prober = kind(state, Bench(state, session, limits), limits, progress)
+        prober = kind(state, Bench(state, fleet, limits), limits, progress)
         searched, culprits = target.search(prober, state)
     culprits = [replace(culprit, reproduce=reproduction(target, culprit, workload_flags)) for culprit in culprits]
     result = prober.conclude(searched, culprits)

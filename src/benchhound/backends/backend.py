@@ -1,0 +1,62 @@
+"""What every back end does: name its nodes, and say which local program leads to each one's Python."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from benchhound.backends import bundle
+from benchhound.record import Outcome, Problem
+from benchhound.store.where import Where
+
+# Only the node knows its home, and whether the path is an environment's folder. One line, for csh's sake.
+_FIND_PYTHON = 'p=$0; case $p in "~/"*) p=$HOME/${p#??};; esac; [ -d "$p" ] && p=$p/bin/python; exec "$p" "$@"'
+
+
+@dataclass(frozen=True)
+class Route:
+    """A local program whose stdin and stdout reach a node's agent. It must end when the agent does."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+    start_seconds: float = 0.0  # how much longer than usual its first word may take, as for pulling an image
+    is_here: bool = False  # the agent is the controller's own child, and sees the same files
+
+
+class Backend(ABC):
+    """A context manager: entering takes the nodes and sets `nodes`, and leaving frees them."""
+
+    nodes: list[str]  # as the user or the scheduler names them
+
+    def __init__(self, where: Where) -> None:
+        self.where = where
+
+    def __enter__(self) -> Backend:
+        return self
+
+    def __exit__(self, *_: object) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    def route(self, node: str, python: str | None) -> Route | Problem:
+        """Asked for each connection, and a node may have several. A problem's outcome is `lost`."""
+
+    def explain(self, node: str, status: int | None, said: str) -> Problem | None:
+        """Why the route's program ended, from its exit status and the end of its stderr, if this back end can tell."""
+        return None
+
+    def worth_retrying(self, said: str) -> bool:
+        """Whether a program that ended like this, before the agent spoke, was only turned away for now."""
+        return False
+
+
+def agent_command(python: str | None) -> list[str]:
+    """What a route must run on a node that is not this machine."""
+    finder = ["/bin/sh", "-c", _FIND_PYTHON] if python and "/" in python else []
+    return [*finder, python or "python3", "-c", bundle.starter()]
+
+
+def lost(cause: str, message: str) -> Problem:
+    return Problem(Outcome.LOST, cause, message)

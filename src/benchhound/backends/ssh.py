@@ -1,0 +1,92 @@
+"""The back end for hosts: the system's OpenSSH, one connection each, under the user's own configuration."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from benchhound.backends import local
+from benchhound.backends.backend import Backend, Route, agent_command, lost
+from benchhound.errors import InputError
+from benchhound.record import Problem
+from benchhound.store.where import Host, Where
+
+_ASKPASS = Path(__file__).with_name("askpass.sh")
+# The settings of an interactive login that would spoil a stream, or fail on the second host.
+_PLAIN_STREAM = ("-T", "-x", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
+_ITS_OWN_FAILURE = 255
+# A cause, what shows it, and how the message starts. The first that matches wins.
+_FAILURES = (
+    ("host_key", r"Host key for .* has changed.*|REMOTE HOST IDENTIFICATION HAS CHANGED", "Its host key has changed"),
+    ("host_key", r"No \S+ host key is known.*|Host key verification failed", "Its host key is not trusted"),
+    ("login_refused", r"Permission denied \(.*|Too many authentication failures", "The login was refused"),
+    (
+        "no_connection",
+        r"(?<=ssh: )(connect to host|Could not resolve) .*|(?<=open failed: ).*",
+        "It could not be reached",
+    ),
+)
+# How sshd, usually a bastion's, sheds connections beyond its MaxStartups.
+_TURNED_AWAY = re.compile(r"(kex|ssh)_exchange_identification: .*(reset|closed)|Exceeded MaxStartups")
+
+
+class Ssh(Backend):
+    def __init__(self, where: Where) -> None:
+        super().__init__(where)
+        self._hosts = {host.name: host for host in where.hosts}
+        self.nodes = list(self._hosts)
+        if not all(host.local for host in where.hosts) and not shutil.which("ssh"):
+            raise InputError("There is no ssh on PATH. Install OpenSSH's client.")
+
+    def route(self, node: str, python: str | None) -> Route:
+        host = self._hosts[node]
+        python = python or host.python or (sys.executable if host.local else None)
+        command = agent_command(python)
+        if host.local:
+            return Route(command, local.environment(), is_here=True)
+        argv = [*self._tied, "ssh", *self._options(host), "--", host.address or host.name, shlex.join(command)]
+        return Route(argv, _environment(host))
+
+    def explain(self, node: str, status: int | None, said: str) -> Problem | None:
+        if status != _ITS_OWN_FAILURE:
+            return None
+        for cause, pattern, start in _FAILURES:
+            if found := re.search(pattern, said):
+                return lost(cause, f"{start}: {found[0].strip().rstrip('.')[:300]}.")
+        last = "".join(said.strip().splitlines()[-1:]).rstrip(".")[:300]
+        return lost("node_lost", f"The connection ended: {last}." if last else "The connection ended.")
+
+    def worth_retrying(self, said: str) -> bool:
+        # Behind a bastion, a host that cannot be reached ends with the same words.
+        return bool(_TURNED_AWAY.search(said)) and not any(re.search(each, said) for _, each, _ in _FAILURES)
+
+    def _options(self, host: Host) -> list[str]:
+        given = {"-F": self.where.ssh_config, "-p": host.port, "-l": host.user, "-i": host.key}
+        # One try, since a wrong password on every node of a fleet locks the account soon enough.
+        asking = ["-oBatchMode=no", "-oNumberOfPasswordPrompts=1"] if host.password else ["-oBatchMode=yes"]
+        named = [word for flag, value in given.items() if value for word in (flag, str(value))]
+        return [*_PLAIN_STREAM, *asking, *named, *host.options]
+
+    @cached_property
+    def _tied(self) -> list[str]:
+        """An ssh that is still connecting does not read its stdin, so it would not notice the controller's death."""
+        prefix = ["setpriv", "--pdeathsig", "TERM"]
+        try:
+            subprocess.run([*prefix, "true"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
+        except (OSError, subprocess.SubprocessError):
+            return []
+        return prefix
+
+
+def _environment(host: Host) -> dict[str, str]:
+    """Unlike its arguments, a process's environment is closed to other users."""
+    if not host.password:
+        return {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}  # BatchMode does not reach a ProxyJump
+    asking = {"SSH_ASKPASS": str(_ASKPASS), "SSH_ASKPASS_REQUIRE": "force", "BENCHHOUND_ASKPASS": host.password}
+    return {"DISPLAY": "none", **os.environ, **asking}  # before OpenSSH 8.4, only a display makes it ask a program

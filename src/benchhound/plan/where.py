@@ -1,0 +1,101 @@
+"""Validates where the user asked to run. Nothing is contacted."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from benchhound.errors import InputError
+from benchhound.plan import hosts as names
+from benchhound.plan.workloads import find_python
+from benchhound.store.where import Host, Where
+
+
+def over_ssh(
+    hosts: str | None = None,
+    inventory: Path | None = None,
+    *,
+    ssh_config: Path | None = None,
+    user: str | None = None,
+    key: Path | None = None,
+    password: str | None = None,
+) -> Where:
+    """This machine, if no host is named. As in Ansible, a host's own variables come before the flags."""
+    flags = {"--ssh-config": ssh_config, "--host-username": user, "--private-key": key}
+    given = [flag for flag, value in flags.items() if value is not None]
+    if hosts is None and inventory is None:
+        if given:
+            raise InputError(f"{given[0]} goes with --hosts or --inventory.")
+        return Where()
+    try:
+        user = user and names.user(user)
+    except ValueError as error:
+        raise InputError(f"--host-username: {error}.") from None
+    listed = _listed(hosts, inventory)
+    secrets_file = inventory and any(host.password or host.options for host in listed) and str(inventory.absolute())
+    if inventory is None and not given:
+        listed = [replace(host, local=host.name == "localhost") for host in listed]
+    key_file = _readable(key, "--private-key") or ""
+    listed = [
+        replace(host, user=host.user or user or "", key=host.key or key_file, password=host.password or password or "")
+        for host in listed
+    ]
+    return Where(hosts=listed, ssh_config=_readable(ssh_config, "--ssh-config"), secrets_file=secrets_file or None)
+
+
+def with_python(where: Where, python: str | None, flag: str = "--python") -> Where:
+    """Only this machine's can be looked for before anything runs."""
+    if python is None:
+        return where
+    if not python:
+        raise InputError(f"{flag} is empty. Give an interpreter or an environment's folder.")
+    try:
+        return replace(where, python=find_python(python) if where.is_here else python)
+    except InputError as error:
+        raise InputError(str(error).replace("--python", flag, 1)) from None
+
+
+def with_silence(where: Where, seconds: float) -> Where:
+    if not 1 <= seconds < math.inf:
+        raise InputError(f"--host-timeout is a number of seconds from 1 up, not {seconds:g}.")
+    return replace(where, silence=seconds)
+
+
+@cache
+def password_variable() -> str | None:
+    """It is taken out of the environment, which workloads inherit and may print."""
+    return os.environ.pop("BENCHHOUND_HOST_PASSWORD", None)
+
+
+def with_secrets(stored: Where, password: str | None) -> Where:
+    """Gives back what a run directory never holds."""
+    password = password or password_variable()
+    known = {host.name: host for host in _listed(None, Path(stored.secrets_file))} if stored.secrets_file else {}
+    pairs = [(host, known.get(host.name, host)) for host in stored.hosts]
+    hosts = [replace(host, password=own.password or password or "", options=own.options) for host, own in pairs]
+    return replace(stored, hosts=hosts)
+
+
+def _listed(hosts: str | None, inventory: Path | None) -> list[Host]:
+    if inventory is not None:
+        raise InputError("--inventory is not available.")
+    try:
+        listed = [Host(names.address(name)) for name in names.expand(hosts or "")]
+        names.require_few(len(listed))
+    except ValueError as error:
+        raise InputError(f"--hosts: {error}.") from None
+    if not listed:
+        raise InputError("--hosts names no host. Give a node set such as 'gpu[01-64],login'.")
+    return listed
+
+
+def _readable(path: Path | None, flag: str) -> str | None:
+    if path is None:
+        return None
+    full = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (Path's raises for an unknown user)
+    if os.path.isdir(full) or not os.access(full, os.R_OK):  # noqa: PTH112
+        raise InputError(f"{flag} {path}: there is no such file, or it cannot be read.")
+    return full

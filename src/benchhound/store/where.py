@@ -1,0 +1,47 @@
+"""Where a run is made. A manifest keeps it, so that `--resume` goes to the same place."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field, replace
+
+SILENCE_SECONDS = 60.0  # a live agent speaks every few seconds
+
+
+@dataclass(frozen=True)
+class Host:
+    """A node reached by SSH. What is left empty, ssh's own configuration decides."""
+
+    name: str  # as the user wrote it, and as every result names it
+    address: str = ""  # the name, if not given
+    port: int | None = None
+    user: str = ""
+    key: str = ""
+    python: str = ""
+    local: bool = False  # it is this machine, so there is no SSH
+    # Neither is ever stored: a ProxyCommand among the options can hold a secret too.
+    password: str = field(default="", repr=False)
+    options: list[str] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class Where:
+    """With nothing given, this machine and this interpreter."""
+
+    python: str | None = None  # a program or an environment's folder, as the node sees it
+    hosts: list[Host] = field(default_factory=list)
+    ssh_config: str | None = None
+    secrets_file: str | None = None  # the inventory, if it has what is never stored
+    silence: float = SILENCE_SECONDS  # a node that says nothing for this long is lost
+
+    @property
+    def is_here(self) -> bool:
+        """Whether the work runs beside the controller, among the same files and programs."""
+        return not self.hosts
+
+    @property
+    def interpreter(self) -> str:
+        return self.python or (sys.executable if self.is_here else "python3")
+
+    def without_secrets(self) -> Where:
+        return replace(self, hosts=[replace(host, password="", options=[]) for host in self.hosts])
