@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: check test lint
 
 # Install, then validate this machine. Pass flags as: make check ARGS='--level standard'
-check: $(VENV)/.has-models
+check: $(VENV)/.has-torch
 	$(BIN)/benchhound check $(ARGS)
 
 test: $(VENV)/.has-dev

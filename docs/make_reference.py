@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from benchhound.benchmarks.models.catalogue import is_model
 from benchhound.plan.catalogue import built_in
 from benchhound.report import listing
 from benchhound.spec import ENGINE, Spec
@@ -88,10 +89,11 @@ def section(spec: Spec) -> str:
 
 def page() -> str:
     def link(spec: Spec) -> str:
-        return f"[{spec.name}](#{'-'.join(filter(None, (spec.name, spec.engine))).lower()})"
+        return f"[{spec.name}](#{'-'.join(filter(None, (*spec.name.split(), spec.engine))).lower()})"
 
-    index = table(("Benchmark", "Engine", "Has run on"), [(link(s), s.engine, ran_on(s)) for s in built_in()])
-    return "\n\n".join([INTRODUCTION.strip(), index, *map(section, built_in())]) + "\n"
+    specs = [*(spec for spec in built_in() if not is_model(spec)), listing.EVERY_MODEL]
+    index = table(("Benchmark", "Engine", "Has run on"), [(link(s), s.engine, ran_on(s)) for s in specs])
+    return "\n\n".join([INTRODUCTION.strip(), index, *map(section, specs)]) + "\n"
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def add_up(ctx, size):
     ("arguments", "words"),
     [
         ("run gpu-brun", "Did you mean 'gpu-burn'?"),
-        ("run llama", "Did you mean 'llama_v2_7b_16h'?"),
+        ("run llama_v2_7b", "Did you mean 'llama_v2_7b_16h'?"),
         ("run gpu-burn -p tme=3", "Did you mean 'time'?"),
         ("run gpu-burn -p time=soon", "must be a number"),
         ("run gpu-burn -p time=0", "at least"),

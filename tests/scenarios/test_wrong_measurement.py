@@ -8,7 +8,7 @@ import torch
 from support.in_process import call
 from support.paper_gpu import SECONDS_EACH, PaperGpu
 
-from benchhound.benchmarks.models import language
+from benchhound.benchmarks.models.families import language
 from benchhound.node import device, processes
 from benchhound.node.ranks import launcher, member
 
@@ -32,9 +32,9 @@ def test_set_up_is_not_timed(monkeypatch):
     """On a clock that only the model moves: a second to build, a second for the first step, then 10 ms."""
     now, costs = [0.0], iter([1.0] + [0.01] * 1000)
 
-    def build(*given):
+    def build(*given, **named):
         now[0] += 1
-        model = real(*given)
+        model = real(*given, **named)
         model.module.register_forward_hook(lambda *_: now.__setitem__(0, now[0] + next(costs)))
         return model
 

@@ -11,14 +11,14 @@ from benchhound.errors import InputError, did_you_mean
 
 
 def list_benchmarks(
-    pattern: Annotated[str, typer.Argument(help="Part of a name, a glob, or FILE.py.", show_default=False)] = "",
+    pattern: Annotated[str, typer.Argument(help="Part of a name, a glob, or a path.", show_default=False)] = "",
     json: options.Json = False,
 ) -> None:
     """Show the benchmarks; with a pattern, their parameters and metrics too."""
     from benchhound.plan.catalogue import Catalogue
     from benchhound.report import listing
 
-    if pattern.endswith(".py"):
+    if pattern.endswith(".py") or ":" in pattern or "/" in pattern:
         specs = Catalogue().find(pattern)
     else:
         known = Catalogue().all()
@@ -30,4 +30,4 @@ def list_benchmarks(
         print_json({"benchmarks": [listing.as_json(engines) for engines in listing.by_name(specs)]})
     else:
         grouped = [spec for engines in listing.by_name(specs) for spec in engines]
-        print("\n\n".join(map(listing.in_full, grouped)) if pattern else listing.overview(specs))
+        print(listing.details(grouped) if pattern else listing.overview(specs))

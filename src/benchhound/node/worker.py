@@ -71,7 +71,7 @@ def _run(job: Job, ctx: Context) -> None:
 def _software() -> dict[str, str]:
     """The versions that were really loaded."""
     found = {"python": platform.python_version()}
-    for name in ("torch", "transformers"):
+    for name in ("torch", "torchvision", "transformers", "timm", "diffusers"):
         found[name] = getattr(sys.modules.get(name), "__version__", "")
     for name in ("git_version", "cuda", "hip"):
         found[f"torch_{name}"] = getattr(sys.modules.get("torch.version"), name, "")

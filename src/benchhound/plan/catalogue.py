@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import benchhound.benchmarks
 from benchhound.benchmarks.models import catalogue as models
+from benchhound.benchmarks.models.tables.torchbench import NOT_BUILT_IN
 from benchhound.errors import InputError, did_you_mean
+from benchhound.plan import other_models
 from benchhound.plan.source import read_specs
 from benchhound.spec import ENGINE, Param, Spec
 
@@ -29,39 +32,57 @@ class Catalogue:
         return [*built_in(), *self._installed()]
 
     def find(self, name: str) -> list[Spec]:
-        """By name (its default engine), or as `FILE.py` (every benchmark in it) or `FILE.py:NAME`."""
+        """By name (its default engine), as `FILE.py[:NAME]`, as a library's model, or as a TorchBench folder."""
         file, _, inner = name.rpartition(".py:")
-        if name.endswith(".py"):
-            return self._read(Path(name))
-        specs = self._read(Path(f"{file}.py")) if file else built_in()
-        if not file and all(spec.name != inner for spec in specs):
-            specs = self.all()  # only now, so that a broken plug-in cannot stop a built-in benchmark
-        for spec in specs:
-            if spec.name == inner:
-                return [spec]
-        hint = did_you_mean(inner, (spec.name for spec in specs))
-        raise InputError(f"There is no benchmark '{inner}'.{hint} `benchhound list` shows them all.")
+        if name.startswith(models.LIBRARIES):
+            return self._take(other_models.from_library(name))
+        if file or name.endswith(".py"):
+            return self._in_file(Path(f"{file}.py"), inner) if file else self._in_file(Path(name), "")
+        # Plug-ins only after the built-in ones, so that a broken one cannot stop those.
+        for specs in (built_in, self._installed):
+            if found := [spec for spec in specs() if spec.name == name]:
+                return found[:1]
+        if os.path.isdir(name):  # noqa: PTH112 - unlike Path's, this takes a name of any length
+            return self._take(other_models.from_folder(Path(name)))
+        if name in NOT_BUILT_IN:
+            raise InputError(f"{name} is not built in. Give its folder in TorchBench: DIR/torchbenchmark/models/{name}")
+        hint = did_you_mean(name, (spec.name for spec in self.all()))
+        raise InputError(f"There is no benchmark '{name}'.{hint} `benchhound list` shows them all.")
 
-    def _read(self, path: Path) -> list[Spec]:
+    def _take(self, found: other_models.Found) -> list[Spec]:
+        self.files |= found[1]
+        return [found[0]]
+
+    def _in_file(self, path: Path, name: str) -> list[Spec]:
+        """Every benchmark in it or the one named, or else the model that a function returns."""
+        source = _contents(path)
+        specs = self._read(path, source)
+        if wanted := [spec for spec in specs if name in ("", spec.name)]:
+            return wanted
+        if specs:
+            raise InputError(f"There is no benchmark '{name}' in {path}.{did_you_mean(name, (s.name for s in specs))}")
+        if found := other_models.from_file(path, source, name):
+            return self._take(found)
+        raise InputError(
+            f"{path} holds no benchmark. Mark a top-level function with @benchmark(...), "
+            f"or for a model define {other_models.DEFAULT_FUNCTION}()."
+        )
+
+    def _read(self, path: Path, source: bytes) -> list[Spec]:
         import hashlib  # loads OpenSSL, which the built-in benchmarks can do without
 
-        try:
-            source = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read the benchmark file {path}: {error.strerror}.") from error
         # Named by content, so that a file called torch.py or json.py shadows nothing.
         module = f"benchhound_user_{hashlib.sha256(source).hexdigest()[:12]}"
         specs = read_specs(source, str(path), module)
-        if not specs:
-            raise InputError(f"{path} holds no benchmark. Mark a top-level function with @benchmark(...).")
-        self.files[module] = source
+        if specs:
+            self.files[module] = source
         return specs
 
     def _installed(self) -> list[Spec]:
         from importlib.metadata import entry_points  # slow to import, and most runs never get here
 
         modules = sorted({point.module for point in entry_points(group=ENTRY_POINTS)})
-        return [spec for module in modules for spec in self._read(_locate(module))]
+        return [spec for module in modules for spec in self._in_file(_locate(module), "")]
 
 
 @cache
@@ -88,6 +109,13 @@ def _naming_its_engine(spec: Spec, specs: Sequence[Spec]) -> Spec:
         return spec
     choices = [other.engine for other in specs if other.name == spec.name]
     return replace(spec, params=[*spec.params, Param(ENGINE, spec.engine, "What measures.", choices=choices)])
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the benchmark file {path}: {error.strerror}.") from error
 
 
 def _locate(module: str) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from benchhound.benchmarks.models import catalogue as models
 from benchhound.errors import InputError, did_you_mean
 from benchhound.plan import workloads
 from benchhound.plan.workloads import COMMAND, Request
@@ -51,9 +52,8 @@ def watch_flagged(flagged: Sequence[Flagged], overrides: list[str], device: str,
         if first.benchmark == COMMAND:
             request = workloads.request([], command=first.parameters.get(COMMAND, ""), device=where, timeout=timeout)
         else:
-            request = workloads.request(
-                [first.benchmark or ""], _settings(first.parameters) + overrides, device=where, timeout=timeout
-            )
+            name = models.as_typed(first.benchmark or "", first.parameters)
+            request = workloads.request([name], _settings(first.parameters) + overrides, device=where, timeout=timeout)
         watched.request.workloads.extend(request.workloads)
         watched.request.files.update(request.files)
         watched.metrics.append(list(dict.fromkeys(each.metric for each in (first, *others))))

@@ -49,7 +49,8 @@ def request(
         raise InputError("Nothing to run. Name a benchmark (`benchhound list` shows them) or give --command.")
     device = devices.parse(device)
     catalogue = Catalogue()
-    specs = list({spec.entry + spec.name: spec for name in names for spec in catalogue.find(name)}.values())
+    found = [spec for name in names for spec in catalogue.find(name)]
+    specs = list({repr((spec.entry, spec.name, spec.params)): spec for spec in found}.values())
     specs = [params.choose_engine(spec, settings) for spec in specs]
     values = params.assign(specs, settings)
     workloads = [from_spec(spec, own, device) for spec, own in zip(specs, values, strict=True)]

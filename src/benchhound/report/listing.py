@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from benchhound.benchmarks.models import catalogue as models
+from benchhound.benchmarks.models.tables.entry import Entry
 from benchhound.spec import Param, Spec
+
+EVERY_MODEL = models.spec("Every model", Entry("The parameters and metrics of the one loop.", "", (1, 1)))
 
 
 def by_name(specs: Sequence[Spec]) -> list[list[Spec]]:
@@ -19,7 +24,21 @@ def by_name(specs: Sequence[Spec]) -> list[list[Spec]]:
 def overview(specs: Sequence[Spec]) -> str:
     rows = [(own[0].name, ", ".join(spec.engine for spec in own), own[0].summary) for own in by_name(specs)]
     advice = "`benchhound list NAME` shows parameters and metrics. Where there are two engines, -p engine= chooses."
-    return "\n".join([*_columns(rows), "", advice])
+    others = "Models also run as hf:NAME, timm:NAME, torchvision:NAME, FILE.py or a TorchBench folder."
+    return "\n".join([*_columns(rows), "", advice, others])
+
+
+def details(specs: Sequence[Spec]) -> str:
+    """Where several models match, what they all take is said once."""
+    matched = [spec for spec in specs if models.is_model(spec)]
+    if len(matched) < 2:
+        return "\n\n".join(map(in_full, specs))
+    parts = [in_full(without_the_loop(spec) if models.is_model(spec) else spec) for spec in specs]
+    return "\n\n".join([*parts, in_full(EVERY_MODEL)])
+
+
+def without_the_loop(model: Spec) -> Spec:
+    return replace(model, params=model.params[len(EVERY_MODEL.params) :], metrics=[])
 
 
 def in_full(spec: Spec) -> str:
@@ -35,7 +54,9 @@ def in_full(spec: Spec) -> str:
         lines.append(f"  verified: {spec.verified}")
     if params:
         lines += ["  parameters:", *_columns(params)]
-    return "\n".join([*lines, "  metrics:", *_columns(metrics)])
+    if metrics:
+        lines += ["  metrics:", *_columns(metrics)]
+    return "\n".join(lines)
 
 
 def as_json(engines: Sequence[Spec]) -> dict[str, Any]:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+import json
+from importlib import import_module
+from typing import Any, Callable
 
 import torch
 
-from benchhound.benchmarks.models import language
-from benchhound.benchmarks.models.catalogue import MODELS
+from benchhound import Unsupported
+from benchhound.benchmarks.models import catalogue
+from benchhound.benchmarks.models.families.order import Order
 from benchhound.benchmarks.models.model import Model
+from benchhound.benchmarks.models.tables.entry import ADAM, SMALL_BATCH, Entry
+from benchhound.benchmarks.models.users import parcel
 
 
 def build(
@@ -28,4 +33,24 @@ def build(
     `accuracy` check, choices that rounding can flip, such as a detector's boxes, are held still. Raises Unsupported
     where the model has no such test. SuperBench's CNNs keep their batch norms in fp32, whatever the `dtype`.
     """
-    return language.build(MODELS[name], train, tiny, batch_size, device, dtype)
+    source = own.pop(catalogue.SOURCE, name)
+    if source.startswith("/"):
+        loader = import_module(f"{__package__}.users.{'model_file' if '.py:' in source else 'torchbench_folder'}")
+        order = Order(train, tiny, accuracy, batch_size or 0, device, dtype, ADAM)  # 0 leaves the batch to the model
+        model: Model = loader.load(order, source, **own)
+        return model
+
+    entry = catalogue.MODELS.get(source) or catalogue.from_library(source)
+    if source.startswith("hf:/"):
+        own["config"] = json.loads(parcel.receive(source))
+    batch = batch_size or _own_batch(name, entry, train, tiny, accuracy)
+    module, _, function = entry.builder.partition(".")
+    builder: Callable[..., Model] = getattr(import_module(f"{__package__}.families.{module}"), function)
+    return builder(Order(train, tiny, accuracy, batch, device, dtype, entry.optimizer), **entry.settled(own, tiny))
+
+
+def _own_batch(name: str, entry: Entry, train: bool, tiny: bool, accuracy: bool) -> int:
+    batch = entry.batch[0 if train else 1]
+    if batch is None and not tiny:
+        raise Unsupported(f"TorchBench does not train {name}, so it has no batch size for that. Give one with --bs.")
+    return min(batch or 1, SMALL_BATCH) if tiny or accuracy else batch or 1

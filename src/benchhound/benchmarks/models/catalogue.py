@@ -1,59 +1,57 @@
-"""The built-in models and their specs. Nothing here imports torch."""
+"""Every model's entry and spec. Nothing here imports torch."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 from benchhound.benchmarks.models import interface
+from benchhound.benchmarks.models.tables import superbench, torchbench
+from benchhound.benchmarks.models.tables.entry import Entry
 from benchhound.spec import Spec
 
+MODELS = {**torchbench.MODELS, **superbench.MODELS}
+LIBRARIES = ("hf:", "timm:", "torchvision:")
+# The parameter that says where a model that is not built in comes from, as the user would type it from any folder.
+SOURCE = "source"
 
-@dataclass(frozen=True)
-class LanguageModel:
-    """A transformers architecture, built from its config with random weights."""
-
-    summary: str
-    architecture: str
-    config: dict[str, Any] = field(default_factory=dict)
-    tiny: dict[str, Any] = field(default_factory=dict)  # laid over the config for --size tiny
-    batch: tuple[int, int] = (1, 1)  # train, eval
-    length: tuple[int, int] = (512, 512)  # train, eval
-    optimizer: str = "Adam"
-
-
-_TINY = {
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "vocab_size": 512,
-}
-
-MODELS = {
-    "llama_v2_7b_16h": LanguageModel(
-        "Llama 2 7B cut to 16 layers, as a causal language model.",
-        "LlamaForCausalLM",
-        config={"num_hidden_layers": 16, "use_cache": False},
-        tiny={**_TINY, "num_key_value_heads": 4},
-        length=(128, 512),
-        optimizer="SGD",
-    ),
-    "hf_Bert": LanguageModel("BERT base, as a masked language model.", "BertForMaskedLM", tiny=_TINY, batch=(4, 1)),
-}
+_ANY_CLASSIFIER = (32, 32)
 
 
 def specs() -> list[Spec]:
-    return [
-        Spec(
-            name,
-            interface.METRICS,
-            interface.PARAMS,
-            needs=["torch", "transformers"],
-            scope="one_device",
-            timeout=3600,
-            summary=model.summary,
-            entry=interface.ENTRY,
-        )
-        for name, model in MODELS.items()
-    ]
+    return [spec(name, entry) for name, entry in MODELS.items()]
+
+
+def from_library(source: str) -> Entry:
+    library, _, name = source.partition(":")
+    if library == "hf":
+        return Entry(f"{name}, built by transformers.", "language.named", (1, 1), {"name": name})
+    entry = Entry(f"{library}'s {name}.", f"vision.from_{library}", _ANY_CLASSIFIER, {"model_type": name})
+    return replace(entry, optimizer=torchbench.TIMM_SGD) if library == "timm" else entry
+
+
+def spec(name: str, entry: Entry) -> Spec:
+    def check(given: dict[str, Any]) -> None:
+        interface.check(given)
+        entry.check(given)
+
+    return Spec(
+        name,
+        interface.METRICS,
+        [*interface.PARAMS, *entry.params],
+        needs=entry.needs,
+        scope="one_device",
+        timeout=interface.timeout,
+        check=check,
+        summary=entry.summary,
+        entry=interface.ENTRY,
+    )
+
+
+def is_model(spec: Spec) -> bool:
+    return spec.entry == interface.ENTRY
+
+
+def as_typed(benchmark: str, params: dict[str, Any]) -> str:
+    """What names a workload of a stored run on the command line."""
+    return str(params[SOURCE]) if {SOURCE, "test", "bs"} <= set(params) else benchmark

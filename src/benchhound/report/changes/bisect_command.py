@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from benchhound.benchmarks.models import catalogue as models
 from benchhound.errors import InputError
 from benchhound.judge.changes.sides import Side, Subject
 from benchhound.plan import workloads
@@ -78,9 +79,9 @@ def _spell(workload: Workload, side: Side, device: str | None) -> list[str]:
     where = [] if device == "auto" else ["-d", device]
     if not workload.entry:
         return ["--command", workload.params.get("command", "CMD"), *where]
-    name = side.sources.get(workload.benchmark, workload.benchmark)
+    name = side.sources.get(workload.benchmark) or models.as_typed(workload.benchmark, workload.params)
     installed = _installed(name)
-    defaults = installed.params if installed else {}
+    defaults = installed.params if installed else {models.SOURCE: name}
     own = {key: value for key, value in workload.params.items() if value is not None and value != defaults.get(key)}
     return [name, *where, *_parameters(own, model=set(_FLAGS) <= set(workload.params))]
 

@@ -1,0 +1,1 @@
+"""The builders that the tables name. Each module imports only its own library."""

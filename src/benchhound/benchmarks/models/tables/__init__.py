@@ -1,0 +1,1 @@
+"""The models as data. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Users' models, on the node: a Python file, or a TorchBench model folder."""

@@ -1,0 +1,26 @@
+"""What a user's model sends along with the job: plain values, as the text of a module. Nothing here imports torch."""
+
+from __future__ import annotations
+
+import ast
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+
+def send(source: str, contents: Any) -> dict[str, bytes]:
+    """An addition to the files that travel."""
+    return {_module(source): ascii(contents).encode()}
+
+
+def receive(source: str) -> Any:
+    found = find_spec(_module(source))
+    if not found or not found.origin:
+        raise FileNotFoundError(f"{source} did not come with the job.")
+    return ast.literal_eval(Path(found.origin).read_text(encoding="ascii"))
+
+
+def _module(source: str) -> str:
+    import hashlib  # loads OpenSSL, which the built-in models can do without
+
+    return f"benchhound_user_model_{hashlib.sha256(ascii(source).encode()).hexdigest()[:12]}"

@@ -1,0 +1,144 @@
+"""An unchanged TorchBench model folder. What it imports from TorchBench's harness is supplied here."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import Enum
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Callable
+
+import torch
+
+from benchhound import Unsupported
+from benchhound.benchmarks.models.families.order import Order
+from benchhound.benchmarks.models.model import Forward, Model, tensors
+from benchhound.benchmarks.models.users import moving, parcel
+from benchhound.benchmarks.models.users import torchbench_classes as classes
+
+_TASKS = {
+    "COMPUTER_VISION": "SEGMENTATION CLASSIFICATION DETECTION GENERATION PATTERN_RECOGNITION VIDEO_INTERPOLATION "
+    "OTHER_COMPUTER_VISION",
+    "NLP": "TRANSLATION LANGUAGE_MODELING GENERATION OTHER_NLP",
+    "SPEECH": "SYNTHESIS RECOGNITION",
+    "RECOMMENDATION": "RECOMMENDATION",
+    "REINFORCEMENT_LEARNING": "OTHER_RL",
+    "OTHER": "OTHER_TASKS MICROBENCH",
+    "GNN": "CLASSIFICATION",
+}
+
+
+def load(order: Order, source: str, extra_args: Sequence[str] | None = None) -> Model:
+    sent = parcel.receive(source)
+    folder = Path(source)
+    if not (folder / "__init__.py").is_file():  # else it runs in place, beside its data
+        folder = _unpack(sent["files"], folder.name)
+    classes.BenchmarkModel.asked = classes.Asked(order, folder.name, sent["metadata"])
+    with _skips_as_unsupported():
+        test, batch = "train" if order.train else "eval", order.batch or None
+        extra = list(extra_args or ())
+        own = _import(folder).Model(test=test, device=order.device.type, batch_size=batch, extra_args=extra)
+        if own.extra_args:
+            raise Unsupported(f"{folder.name} does not take the extra_args {' '.join(own.extra_args)}.")
+        if order.dtype != torch.float32:
+            (own.enable_fp16 if order.dtype == torch.float16 else own.enable_bf16)()
+        module, inputs = own.get_module()
+    args, named = moving.arguments(inputs)
+    model = replace(order, batch=own.batch_size).model(module, *args, inputs=named)
+    return replace(model, own_step=lambda forward: _step(own, model, forward))
+
+
+def _step(own: Any, model: Model, forward: Forward) -> Callable[[], Any]:
+    if forward is not model.module:
+        with _skips_as_unsupported():
+            own.set_module(forward)
+    evidence: list[Any] = []
+
+    def step() -> Any:
+        with _skips_as_unsupported():
+            returned = own.invoke()
+            if isinstance(returned, NotImplementedError):  # some return it where they mean to raise it
+                raise returned
+        if next(tensors(returned), None) is not None:
+            return returned
+        # The step shows nothing of its work. Training leaves its mark on the weights.
+        if not evidence:
+            trained = [weight.detach() for weight in model.module.parameters() if own.test == "train"]
+            evidence.append(trained or model.call(model.module))
+        return evidence
+
+    return step
+
+
+@contextlib.contextmanager
+def _skips_as_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise Unsupported(f"The model says: {' '.join(str(error).split()) or 'not implemented.'}") from error
+
+
+def _unpack(files: dict[str, bytes], name: str) -> Path:
+    folder = Path(tempfile.mkdtemp(dir=".")).absolute() / name  # in the case's scratch directory
+    for relative, data in files.items():
+        (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+        (folder / relative).write_bytes(data)
+    return folder
+
+
+def _import(folder: Path) -> Any:
+    sys.dont_write_bytecode = True  # the checkout stays as it is
+    _stand_in_for_torchbench(folder)
+    name = f"torchbenchmark.models.{folder.name.replace('.', '_')}"
+    spec = spec_from_file_location(name, folder / "__init__.py")
+    assert spec and spec.loader
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _stand_in_for_torchbench(folder: Path) -> None:
+    """In a checkout, any other part of the package, such as the glue for detectron2, is the checkout's own."""
+    package = folder.parent.parent
+    in_checkout = package.name == "torchbenchmark"
+    tasks = {name: Enum(name, members) for name, members in _TASKS.items()}
+    modules: dict[str, dict[str, Any]] = {
+        "": {
+            "REPO_PATH": package.parent,
+            "DATA_PATH": str(package / "data" / ".data"),
+            "SUBMODULE_PATH": package.parent / "submodules",
+            "add_path": classes.add_path,
+        },
+        ".models": {"__path__": [str(folder.parent)]},
+        ".tasks": tasks,
+        ".util": {},
+        ".util.model": {"BenchmarkModel": classes.BenchmarkModel},
+        ".util.env_check": {"set_random_seed": classes.set_random_seed},
+        ".util.extra_args": {"TEST_STAGE": classes.Stage},
+        ".util.framework": {},
+        ".util.framework.vision": {},
+        ".util.framework.vision.model_factory": {"TorchVisionModel": classes.TorchVisionModel},
+        ".util.framework.timm": {},
+        ".util.framework.timm.model_factory": {"TimmModel": classes.TimmModel},
+        ".util.framework.huggingface": {},
+        ".util.framework.huggingface.model_factory": {
+            "HuggingFaceModel": classes.HuggingFaceModel,
+            "HuggingFaceGenerationModel": classes.HuggingFaceModel,
+            "HuggingFaceAuthMixin": classes.HuggingFaceAuthMixin,
+        },
+    }
+    for suffix, contents in modules.items():
+        name = f"torchbenchmark{suffix}"
+        module = sys.modules[name] = ModuleType(name)
+        module.__path__ = [str(package.joinpath(*suffix.split(".")))] if in_checkout else []
+        vars(module).update(contents)
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(sys.modules[parent], child, module)
+    if in_checkout:
+        sys.path.append(str(package.parent))  # for its top-level `utils`

@@ -1,0 +1,132 @@
+"""Models that are not built in: a library's by name, a config folder, a user's file, or a TorchBench folder."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchhound.benchmarks.models import catalogue
+from benchhound.benchmarks.models.tables.entry import Entry
+from benchhound.benchmarks.models.users import parcel
+from benchhound.errors import InputError, did_you_mean
+from benchhound.spec import Param, Spec
+
+DEFAULT_FUNCTION = "get_model"
+_OFFERED = ("batch_size", "train", "tiny", "device", "dtype")  # to a model file's function
+_MOST_BYTES = 8 << 20  # of a TorchBench folder, since it goes to every node
+
+# A spec, and the files that must travel with it.
+Found = tuple[Spec, dict[str, bytes]]
+
+
+def from_library(given: str) -> Found:
+    library, _, name = given.partition(":")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    if library == "hf" and name and (os.path.isdir(path) or name.startswith(("/", ".", "~")) or path.suffix == ".json"):  # noqa: PTH112
+        return _from_config(path.absolute())
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?" if library == "hf" else r"\w[\w.-]*", name):
+        raise InputError(f"'{given}' names no model. Write hf:NAME, hf:FOLDER, timm:NAME or torchvision:NAME.")
+    # A slash would end the benchmark's name in a metric's key. The hub's own cache spells it like this too.
+    return _spec(given.replace("/", "--"), given, catalogue.from_library(given)), {}
+
+
+def _from_config(path: Path) -> Found:
+    from benchhound.store.results import open_text
+
+    file = path if path.suffix == ".json" else path / "config.json"
+    with open_text(file) as opened:
+        text = opened.read()
+    try:
+        config = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid JSON: {error}.") from error
+    if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
+        raise InputError(f"{file} has no 'model_type', so it is not a transformers config.")
+    source, name = f"hf:{path}", file.resolve().parent.name if file.name == "config.json" else file.stem
+    return _spec(f"hf:{name}", source, catalogue.from_library(source)), parcel.send(source, text)
+
+
+def from_file(path: Path, code: bytes, asked: str) -> Found | None:
+    """None if no function was asked for and the file lacks the usual one. The file is read, never run."""
+    functions = {each.name: each.args for each in ast.parse(code).body if isinstance(each, ast.FunctionDef)}
+    function = asked or DEFAULT_FUNCTION
+    if function not in functions:
+        if asked:
+            raise InputError(f"{path} has no benchmark or function '{asked}'.{did_you_mean(asked, functions)}")
+        return None
+    takes = _arguments(functions[function], f"{path}: {function}()")
+
+    def check(given: dict[str, Any]) -> None:
+        is_tiny = given["size"] == "tiny"
+        for flag, argument, is_given in (("--bs", "batch_size", given["bs"]), ("--size", "tiny", is_tiny)):
+            if is_given and argument not in takes:
+                raise ValueError(f"{flag} would change nothing, since {function}() has no argument '{argument}'.")
+        assert spec.check
+        spec.check(given)
+
+    source = f"{path.absolute()}:{function}"
+    spec = _spec(path.stem if function == DEFAULT_FUNCTION else function, source, _own(f"The model in {path}."))
+    return replace(spec, check=check), parcel.send(source, code)
+
+
+def _arguments(declared: ast.arguments, where: str) -> list[str]:
+    positional = [argument.arg for argument in (*declared.posonlyargs, *declared.args)]
+    named = {argument.arg: default for argument, default in zip(declared.kwonlyargs, declared.kw_defaults, strict=True)}
+    required = positional[: len(positional) - len(declared.defaults)] + [name for name in named if not named[name]]
+    if unknown := [name for name in required if name not in _OFFERED]:
+        raise InputError(
+            f"{where} requires '{unknown[0]}', and a model's function is given only {', '.join(_OFFERED)}. "
+            "If it is a benchmark, mark it with @benchmark(...)."
+        )
+    return [*positional, *named]
+
+
+def from_folder(given: Path) -> Found:
+    from benchhound.store import yaml_files
+
+    folder = given.resolve()
+    try:
+        tree = ast.parse((folder / "__init__.py").read_bytes(), str(given / "__init__.py"))
+        files = _small_files(folder)
+    except OSError as error:
+        raise InputError(f"{given} is not a TorchBench model folder: {error.filename}: {error.strerror}.") from error
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{given / '__init__.py'} is not valid Python: {error}.") from error
+    if not re.search(r"\bModel\b|import \*", ast.unparse(tree)):
+        raise InputError(f"{given} is not a TorchBench model folder: its __init__.py has no class Model.")
+    described = folder / "metadata.yaml"
+    metadata = (yaml_files.read(described, "a model's metadata") if described.exists() else None) or {}
+    if not isinstance(metadata, dict):
+        raise InputError(f"{described} must hold keys and their values.")
+    extra = Param("extra_args", None, "Arguments for the model's constructor.", many=True)
+    spec = _spec(folder.name, str(folder), _own(f"The TorchBench model in {given}.", extra))
+    plain = json.loads(json.dumps(metadata, default=str, skipkeys=True), parse_constant=str)
+    return spec, parcel.send(str(folder), {"files": files, "metadata": plain})
+
+
+def _small_files(folder: Path) -> dict[str, bytes]:
+    """For a node that cannot see the folder: the code first, then other files for as long as there is room."""
+    paths: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
+        paths += [path for name in names if (path := Path(parent, name)).is_file() and not name.startswith(".")]
+    files, room = {}, _MOST_BYTES
+    for is_data, size, path in sorted((path.suffix != ".py", path.stat().st_size, path) for path in paths):
+        room -= size
+        if room >= 0 or not is_data:
+            files[str(path.relative_to(folder))] = path.read_bytes()
+    return files
+
+
+def _own(summary: str, *params: Param) -> Entry:
+    return Entry(summary, "", (1, 1), params=params)
+
+
+def _spec(name: str, source: str, entry: Entry) -> Spec:
+    where = Param(catalogue.SOURCE, source, "Where the model comes from.", choices=[source])
+    return catalogue.spec(name, replace(entry, params=[*entry.params, where]))
