@@ -61,7 +61,7 @@ def test_a_killed_controller_leaves_no_process_and_loses_no_record(rig, hound):
     stalls = "subprocess.Popen(['sleep', '600'], start_new_session=True); print('stalled', flush=True); time.sleep(600)"
     file = hound.benchmarks(first="passes(ctx)", second=stalls)
     run = hound.folder / "run"
-    with hound.start("run", file, *rig.flags, "-o", run) as process:
+    with hound.running("run", file, *rig.flags, "-o", run) as process:
         wait_for(lambda: sum("stalled" in log.read_text() for log in run.glob("logs/*/*second*")) == len(rig.nodes))
         wait_for(lambda: (run / "records.jsonl").read_text().count("\n") == len(rig.nodes))
         assert len(hound.processes()) > 3 * len(rig.nodes), "the rig must hand the test's tag on to the nodes"

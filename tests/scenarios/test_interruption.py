@@ -59,11 +59,14 @@ def test_a_polite_stop_writes_the_report_and_says_how_to_go_on(hound, number):
 def test_an_agent_killed_with_sigkill(hound):
     process, keeper = stall(hound)
     agent = int(Path(f"/proc/{keeper}/stat").read_text().rpartition(")")[2].split()[1])
+    home = Path(f"/proc/{agent}/cwd").resolve()
+    assert (home / "code").is_dir()
     os.kill(agent, signal.SIGKILL)
     stdout, _ = process.communicate()
     assert process.returncode == 3
     assert [record["outcome"] for record in json.loads(stdout)["records"]] == ["ok", "lost", "lost"]
     finish(hound)
+    assert not home.exists()
 
 
 def test_a_record_cut_off_by_the_kill_costs_only_its_case(hound):

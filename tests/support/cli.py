@@ -51,12 +51,17 @@ class Hound:
         self.env = {**os.environ, "HOUND_TEST_TAG": self._tag}
 
     def __call__(self, *arguments, env=None, cwd=None):
+        with self.running(*arguments, env=env, cwd=cwd) as process:
+            stdout, stderr = process.communicate(timeout=600)
+        return Result(process.returncode, stdout, stderr)
+
+    @contextlib.contextmanager
+    def running(self, *arguments, env=None, cwd=None):
         with self.start(*arguments, env=env, cwd=cwd) as process:
             try:
-                stdout, stderr = process.communicate(timeout=600)
+                yield process
             finally:
                 process.kill()
-        return Result(process.returncode, stdout, stderr)
 
     def start(self, *arguments, env=None, cwd=None):
         return subprocess.Popen(

@@ -27,6 +27,7 @@ _RETRIES = 6
 _TICK_SECONDS = 0.25
 _LAST_WORDS_SECONDS = 1.0
 _WINDING_DOWN_SECONDS = processes.GRACE_SECONDS + 1
+_CLEANING_UP_SECONDS = 3 * processes.GRACE_SECONDS
 _NOT_RUNNABLE = (126, 127)  # a shell's statuses for a program that it cannot run or find
 
 
@@ -180,7 +181,10 @@ class Pool:
                 self._lose(node, lost(cause, f"The node {what} for {self._silence + start:g} s."))
                 connection.kill()
             # An agent enforces each deadline itself, once for importing torch and once for the case.
-            elif connection.waiting and self._clock > node.finished + 2 * (node.longest + 15) + self._silence:
+            elif (
+                connection.waiting
+                and self._clock > node.finished + 2 * (node.longest + _CLEANING_UP_SECONDS) + self._silence
+            ):
                 self._lose(node, lost("node_lost", "The node let a case run far past its deadline."))
             elif connection.messages and self._clock >= node.told + self._silence / 6:
                 self._beat(node, connection)

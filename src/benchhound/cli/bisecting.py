@@ -48,7 +48,7 @@ def start(flags: Flags) -> NoReturn:
         confidence,
         quantities.share(flags.min_effect, "--min-effect"),
         flags.interactive,
-        options.interpreter(flags.python),
+        options.interpreter(flags.python or next((host.python for host in flags.where.hosts if host.python), None)),
         machines[0],
     )
     disk = flags.max_disk or ("50GB" if flags.incremental or flags.preset else None)

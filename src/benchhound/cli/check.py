@@ -30,20 +30,22 @@ def check(
     where: Where,
     output_dir: options.OutputDir = None,
     resume: options.Resume = None,
+    only_failed: options.OnlyFailed = False,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
-    """Validate this machine: its health, and its GPUs, CPU and memory under load.
+    """Validate this machine or a fleet: health, and GPUs, CPU and memory under load.
 
     \b
     benchhound check
+    benchhound check -f inventory.ini
     benchhound check --level health --expect gpus=8 --expect ib_ports=8
     benchhound check --level standard --python /opt/train/bin/python
     """
     from benchhound.cli import measuring
     from benchhound.workflows import check
 
-    if resume:
+    if resume or only_failed:
         measuring.resume(context, resume, json)
     if level not in check.LEVELS:
         raise InputError(f"--level is one of {', '.join(check.LEVELS)}.{did_you_mean(level, check.LEVELS)}")

@@ -17,9 +17,11 @@ from benchhound.report import as_json, terminal
 from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
 from benchhound.store.where import Where
+from benchhound.workflows.rerun import withdraw_failures
 from benchhound.workflows.run import complete
 
 _INTERRUPTED = 130
+_WITH_RESUME = ("resume", "only_failed", "host_password", "json")
 
 
 def start(command: str, request: Request, where: Where, output_dir: Path | None, dry_run: bool, json: bool) -> NoReturn:
@@ -29,14 +31,19 @@ def start(command: str, request: Request, where: Where, output_dir: Path | None,
     _finish(RunDirectory.create(output_dir, manifest, request.files), where, json)
 
 
-def resume(context: typer.Context, path: Path, json: bool) -> NoReturn:
+def resume(context: typer.Context, path: Path | None, json: bool) -> NoReturn:
+    if path is None:
+        raise InputError("--only-failed goes with --resume RUN, which names the run that had the failures.")
     for param in context.command.params:
         given = context.params.get(param.name or "")
-        if param.name not in ("resume", "json", "host_password") and given not in (None, (), [], param.default):
+        if param.name not in _WITH_RESUME and given not in (None, (), [], param.default):
             name = param.opts[-1] if param.opts[-1].startswith("-") else "a benchmark"
             raise InputError(f"--resume finishes a run as it was planned, so {name} cannot be given with it.")
     run = RunDirectory.resume(path)
-    _finish(run, with_secrets(run.manifest.where, context.params.get("host_password")), json)
+    where = with_secrets(run.manifest.where, context.params.get("host_password"))
+    if context.params.get("only_failed"):
+        withdraw_failures(run)
+    _finish(run, where, json)
 
 
 def show_plan(request: Request, where: Where, json: bool) -> NoReturn:
@@ -61,6 +68,10 @@ def _finish(run: RunDirectory, where: Where, json: bool) -> NoReturn:
             raise typer.Exit(_INTERRUPTED) from None
     if json:
         print_json(as_json.run(verdict, run.path))
+    elif len(verdict.nodes) > 1:
+        from benchhound.report import fleet_terminal
+
+        fleet_terminal.show_run(verdict, run.path, brief=run.manifest.command == "check")
     else:
         terminal.show_run(verdict, run.path, brief=run.manifest.command == "check")
     raise typer.Exit(verdict.verdict.exit_status)

@@ -37,6 +37,7 @@ OutputDir = Annotated[
     Path | None, Option("-o", "--output-dir", metavar="DIR", help="The run directory [default: outputs/<timestamp>]")
 ]
 Resume = Annotated[Path | None, Option("--resume", metavar="RUN", help="Finish an interrupted run.")]
+OnlyFailed = Annotated[bool, Option("--only-failed", help="With --resume: run again all that did not pass.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate the input and list the cases; run nothing.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

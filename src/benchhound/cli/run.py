@@ -28,6 +28,7 @@ def run(
     where: Where,
     output_dir: options.OutputDir = None,
     resume: options.Resume = None,
+    only_failed: options.OnlyFailed = False,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
@@ -35,13 +36,14 @@ def run(
 
     \b
     benchhound run gpu-burn -p time=60
+    benchhound run gemm-flops -l 'gpu[01-64]'
     benchhound run llama_v2_7b_16h -d cuda -t eval --accuracy
     benchhound run --command 'python train.py' --repeat 5
     """
     from benchhound.cli import measuring
     from benchhound.plan import workloads
 
-    if resume:
+    if resume or only_failed:
         measuring.resume(context, resume, json)
     settings = options.settings(
         params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile

@@ -34,8 +34,9 @@ def over_ssh(
         user = user and names.user(user)
     except ValueError as error:
         raise InputError(f"--host-username: {error}.") from None
-    listed = _listed(hosts, inventory)
-    secrets_file = inventory and any(host.password or host.options for host in listed) and str(inventory.absolute())
+    listed = _listed(hosts, inventory, password)
+    has_secrets = any(host.password or host.options for host in listed)
+    secrets_file = os.path.realpath(inventory) if inventory and has_secrets and inventory.is_file() else None
     if inventory is None and not given:
         listed = [replace(host, local=host.name == "localhost") for host in listed]
     key_file = _readable(key, "--private-key") or ""
@@ -43,7 +44,7 @@ def over_ssh(
         replace(host, user=host.user or user or "", key=host.key or key_file, password=host.password or password or "")
         for host in listed
     ]
-    return Where(hosts=listed, ssh_config=_readable(ssh_config, "--ssh-config"), secrets_file=secrets_file or None)
+    return Where(hosts=listed, ssh_config=_readable(ssh_config, "--ssh-config"), secrets_file=secrets_file)
 
 
 def with_python(where: Where, python: str | None, flag: str = "--python") -> Where:
@@ -73,15 +74,23 @@ def password_variable() -> str | None:
 def with_secrets(stored: Where, password: str | None) -> Where:
     """Gives back what a run directory never holds."""
     password = password or password_variable()
-    known = {host.name: host for host in _listed(None, Path(stored.secrets_file))} if stored.secrets_file else {}
+    known = {}
+    if stored.secrets_file:
+        from benchhound.plan.inventory import read
+
+        if not (path := Path(stored.secrets_file)).is_file():
+            raise InputError(f"{path} is gone. Put it back: a run keeps no copy of its passwords and ssh options.")
+        known = {host.name: host for host in read(path, [host.name for host in stored.hosts], bool(password))}
     pairs = [(host, known.get(host.name, host)) for host in stored.hosts]
     hosts = [replace(host, password=own.password or password or "", options=own.options) for host, own in pairs]
     return replace(stored, hosts=hosts)
 
 
-def _listed(hosts: str | None, inventory: Path | None) -> list[Host]:
+def _listed(hosts: str | None, inventory: Path | None, password: str | None) -> list[Host]:
     if inventory is not None:
-        raise InputError("--inventory is not available.")
+        from benchhound.plan.inventory import read
+
+        return read(inventory, hosts, has_password=bool(password))
     try:
         listed = [Host(names.address(name)) for name in names.expand(hosts or "")]
         names.require_few(len(listed))

@@ -6,29 +6,65 @@ from collections import Counter, defaultdict
 from itertools import groupby
 from pathlib import Path
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from benchhound.judge import health
 from benchhound.judge.diagnosis import Diagnosis, Summary
 from benchhound.judge.fleet.wording import listed
-from benchhound.judge.verdict import Finding, Verdict
-from benchhound.report import words
+from benchhound.judge.verdict import Finding, NodeVerdict, RunVerdict, Verdict
+from benchhound.plan import hosts
+from benchhound.record import Outcome
+from benchhound.report import terminal, words
 from benchhound.report.console import STYLES, line, open_console
+from benchhound.store.run_directory import REPORT
 
 _TROUBLES_SHOWN = 8
 _EXAMPLES = 3
 _NAMES = 60
+_URGENCY = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS]
 
 
 def show_diagnosis(found: Diagnosis, reports: list[Path]) -> None:
-    """Nodes with the same trouble stand together, since they need the same next step."""
     console = open_console()
+    _show_troubles(console, found.nodes)
+    for note in found.notes:
+        line(console, ("Note: ", "bold"), note)
+    _show_verdict(console, found.verdict, found.nodes, f" with {words.plural(len(found.table.columns), 'metric')}")
+    for path in reports:
+        line(console, f"Report: {path}")
+
+
+def show_run(verdict: RunVerdict, directory: Path, brief: bool) -> None:
+    """Like devices share a row, whichever nodes they are in."""
+    console = open_console()
+    measured = [
+        record
+        for node in verdict.nodes
+        for record in node.records
+        if record.outcome is not Outcome.LOST and record.benchmark not in health.BENCHMARKS
+    ]
+    if measured:
+        console.print(terminal.results(measured, brief), "")
+    _show_troubles(console, verdict.nodes, directory)
+    if bare := [node.node for node in verdict.nodes if node.not_applicable and not node.inventory.gpus]:
+        line(console, ("Note: ", "bold"), f"No GPU was found on {hosts.fold(bare)}, so none was checked there.")
+    # As node sets, ready for pdsh or scontrol.
+    for state, label in ((Verdict.FAIL, "Failed: "), (Verdict.INCONCLUSIVE, "Not judged: ")):
+        if names := [node.node for node in verdict.nodes if node.verdict is state]:
+            line(console, (label, "bold"), hosts.fold(names))
+    _show_verdict(console, verdict.verdict, verdict.nodes)
+    line(console, f"Report: {directory / REPORT}")
+
+
+def _show_troubles(console: Console, nodes: list[NodeVerdict], directory: Path | None = None) -> None:
+    """Nodes with the same trouble stand together, since they need the same next step."""
     troubles: dict[tuple[Verdict, str, str], list[tuple[str, Finding]]] = defaultdict(list)
-    for node in found.nodes:
+    for node in nodes:
         for finding in node.findings:
             troubles[finding.verdict, finding.cause, finding.next_step].append((node.node, finding))
-    urgency = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS]
-    ordered = sorted(troubles.items(), key=lambda item: (urgency.index(item[0][0]), -len(item[1])))
+    ordered = sorted(troubles.items(), key=lambda item: (_URGENCY.index(item[0][0]), -len(item[1])))
     for (verdict, cause, next_step), own in ordered[:_TROUBLES_SHOWN]:
         title = f"{cause.replace('_', ' ').capitalize()} on {words.plural(len({name for name, _ in own}), 'node')}"
         style = STYLES["fail" if verdict is Verdict.FAIL else "inconclusive"]
@@ -44,18 +80,23 @@ def show_diagnosis(found: Diagnosis, reports: list[Path]) -> None:
         if rest := own[len(shown) :]:
             places = (f"{name} ({each.device.label})" if each.device else name for name, each in rest)
             line(console, "  Also ", listed(places, _NAMES), ".")
+        if directory and own[0][1].log and own[0][1].benchmarks:
+            line(console, "  ", ("Log: ", "bold"), str(directory / own[0][1].log))
         line(console, "  ", ("Next: ", "bold"), next_step, "\n")
     if hidden := [name for _, own in ordered[_TROUBLES_SHOWN:] for name, _ in own]:
-        line(console, f"More findings, on {listed(hidden, _NAMES)}: see --json or --report.\n")
-    for note in found.notes:
-        line(console, ("Note: ", "bold"), note)
-    counts = Counter(node.verdict for node in found.nodes)
-    states = zip(urgency, ("failed", "could not be judged", "passed"), strict=True)
-    tally = ", ".join(f"{counts[verdict]:,} {state}" for verdict, state in states if counts[verdict])
-    size = f"{words.plural(len(found.nodes), 'node')} with {words.plural(len(found.table.columns), 'metric')}"
-    line(console, (found.verdict.value.upper(), STYLES[found.verdict.value]), f"  of {size}, {tally}")
-    for path in reports:
-        line(console, f"Report: {path}")
+        report = "the report" if directory else "--report"
+        line(console, f"More findings, on {listed(hidden, _NAMES)}: see --json or {report}.\n")
+
+
+def _show_verdict(console: Console, verdict: Verdict, nodes: list[NodeVerdict], more: str = "") -> None:
+    counts = Counter(node.verdict for node in nodes)
+    states = zip(_URGENCY, ("failed", "could not be judged", "passed"), strict=True)
+    tally = ", ".join(f"{counts[each]:,} {state}" for each, state in states if counts[each])
+    line(
+        console,
+        (verdict.value.upper(), STYLES[verdict.value]),
+        f"  of {words.plural(len(nodes), 'node')}{more}, {tally}",
+    )
 
 
 def show_summary(found: Summary) -> None:

@@ -43,7 +43,7 @@ def show_run(verdict: RunVerdict, directory: Path, brief: bool) -> None:
         records = [r for r in node.records if r.benchmark not in health.BENCHMARKS or r.outcome is not Outcome.OK]
         if records:
             in_trouble = brief and node.verdict is not Verdict.PASS
-            console.print(_outcomes(records) if in_trouble else _results(records, brief))
+            console.print(_outcomes(records) if in_trouble else results(records, brief))
         if note := words.not_applicable(node):
             console.print(Text(note))
         _show_findings(console, node.findings, directory)
@@ -59,15 +59,16 @@ def _grid(*no_wrap: bool) -> Table:
     return table
 
 
-def _results(measured: list[Record], brief: bool) -> Table:
+def results(measured: list[Record], brief: bool) -> Table:
     # Like GPUs share a row, which shows the spread between them. Those with another outcome get their own.
     groups: dict[tuple[str, str, str, Outcome], list[Record]] = defaultdict(list)
     for record in measured:
         groups[record.label or record.benchmark, str(record.params), record.device.name, record.outcome].append(record)
     table = _grid(True, False, True, False)
+    is_fleet = len({record.node for record in measured}) > 1
     for (benchmark, _, _, outcome), records in groups.items():
         style = STYLES[verdict_of(records[0]).value]
-        cells = (benchmark, _devices(records), _metrics(records, brief))
+        cells = (benchmark, _nodes(records) if is_fleet else _devices(records), _metrics(records, brief))
         name, where, metrics = (Text(words.plain(cell)) for cell in cells)
         table.add_row(name, where, Text(outcome.value, style), metrics)
     return table
@@ -83,6 +84,13 @@ def _outcomes(records: list[Record]) -> Table:
             style = "" if outcome is Outcome.OK else STYLES[verdict_of(own[0]).value]
             table.add_row(Text(word, style), Text(words.plain(f"{words.plural(len(own), 'case')} of {names}")))
     return table
+
+
+def _nodes(records: list[Record]) -> str:
+    nodes = {record.node for record in records}
+    gpus = {(record.node, gpu.id) for record in records for gpu in record.group or [record.device] if gpu.is_gpu}
+    where = words.plural(len(nodes), "node") if len(nodes) > 1 else records[0].node
+    return f"{words.plural(len(gpus), 'GPU')} of {where}" if gpus else where
 
 
 def _devices(records: list[Record]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ MANIFEST = "manifest.json"
 RECORDS = "records.jsonl"
 REPORT = "report.html"
 SUMMARY = "results-summary.jsonl"
+SUPERSEDED = "superseded.jsonl"
 _SOURCES = "benchmarks"
 
 
@@ -95,6 +97,13 @@ class RunDirectory:
         if records:
             files.append_line(self.path / RECORDS, *records)
             self.records += records
+
+    def supersede(self, chosen: Callable[[Record], bool]) -> None:
+        """Moves these records to a file that nothing judges. A kill in between leaves them in both."""
+        if moved := [record for record in self.records if chosen(record)]:
+            files.append_line(self.path / SUPERSEDED, *moved)
+            self.records = [record for record in self.records if not chosen(record)]
+            files.write_atomically(self.path / RECORDS, "".join(to_json(record) + "\n" for record in self.records))
 
 
 def log_name(case: Case) -> str:

@@ -38,7 +38,7 @@ class Fleet:
         """Several can share a back end, each with its own Python."""
         self.nodes = backend.nodes
         self.found: dict[str, Inventory | Problem] = {}  # by discovery, in the order of arrival
-        self._is_here = backend.where.is_here
+        self.is_here = backend.where.is_here
         self._named_python = set(self.nodes) if python else {host.name for host in backend.where.hosts if host.python}
         self._directory, self._progress = directory, progress
         self._pool = Pool(backend, python, bundle.pack(sources))
@@ -148,7 +148,7 @@ class Fleet:
     def _for_its_node(self, job: Job) -> Job:
         """A shell command is planned among this machine's files, and another node's may differ."""
         workload, found = job.workload, self.found.get(job.case.node)
-        if self._is_here or workload.entry or workload.launch.python:
+        if self.is_here or workload.entry or workload.launch.python:
             return job
         if job.case.node in self._named_python and isinstance(found, Inventory) and "interpreter" in found.system:
             workload = within(found.system["interpreter"], workload)

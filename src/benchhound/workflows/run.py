@@ -11,6 +11,7 @@ from benchhound.plan import second_opinion
 from benchhound.record import Case, Record
 from benchhound.report import html
 from benchhound.report.progress import Progress
+from benchhound.report.subject import Subject
 from benchhound.store import files, summary
 from benchhound.store.run_directory import RECORDS, REPORT, SUMMARY, Manifest, RunDirectory
 from benchhound.store.where import Where
@@ -32,7 +33,7 @@ def complete(run: RunDirectory, progress: Progress, where: Where | None = None) 
         finally:
             verdict = verdict_of_run(run)
             files.write_atomically(run.path / SUMMARY, summary.render(_as_judged(run, verdict)))
-            files.write_atomically(run.path / REPORT, html.run_report(run.manifest, verdict))
+            files.write_atomically(run.path / REPORT, _report(run, verdict))
     return verdict
 
 
@@ -56,6 +57,17 @@ def _as_judged(run: RunDirectory, verdict: RunVerdict) -> list[Record]:
     """The summary has no room for health readings, so their return codes must say what they showed."""
     nodes = {node.node: node for node in verdict.nodes}
     return [health.as_judged(record, nodes[record.node]) for record in planned_records(run, verdict)]
+
+
+def _report(run: RunDirectory, verdict: RunVerdict) -> str:
+    if len(verdict.nodes) <= 1:
+        return html.run_report(run.manifest, verdict)
+    from benchhound.judge.fleet import runs
+    from benchhound.store import results
+
+    records = planned_records(run, verdict)
+    found = runs.diagnosis(verdict, results.from_records(records), records, None)
+    return html.report(Subject.of(replace(found, source=str(run.path)), run.manifest))
 
 
 def _compares_speeds(manifest: Manifest) -> bool:

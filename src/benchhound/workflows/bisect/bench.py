@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchhound.builds.builder import Builder, BuildError, Candidate, remove
+from benchhound.errors import InputError
 from benchhound.judge.signature import Observer
 from benchhound.node.wire import Job
 from benchhound.plan import cases, workloads
-from benchhound.record import Outcome, Record, Workload
+from benchhound.record import Launch, Outcome, Record, Workload
 from benchhound.store.bisection import BisectionDirectory, Entry
 from benchhound.store.files import file_name
 from benchhound.workflows.fleet import Fleet
@@ -37,6 +40,8 @@ class Bench:
         self._state, self._fleet, self._limits = state, fleet, limits
         self._workloads = state.question.workloads
         self._node, self._inventory = fleet.discover_one(self._workloads or [Workload("discovery")])
+        if not fleet.is_here:
+            self._require_same_files()
         hardware = [self._inventory.cpu.name, *sorted(gpu.id for gpu in self._inventory.gpus)]
         state.require("hardware", hardware, "made on a different machine or with different GPUs")
         planned = cases.expand(self._workloads, self._node, self._inventory) if self._workloads else []
@@ -84,6 +89,24 @@ class Bench:
         if (place := builder.place(candidate)) in self._sizes:
             self._sizes[place] = self._sizes.pop(place)
         return Entry(line, candidate.key, "run", time.monotonic() - start, records, problem)
+
+    def _require_same_files(self) -> None:
+        """Checkouts and overlays are laid out here, and built and run there."""
+        mark = self._state.path / f".{uuid.uuid4().hex}"
+        mark.touch()
+        try:
+            probe = workloads.shell(f"test -e {shlex.quote(str(mark))}", Launch(), "shared-files", _LEAST_SECONDS)
+            (case,) = cases.expand([probe], self._node, self._inventory)
+            (record,) = self._fleet.run([Job(case, probe)], quiet=True)
+        finally:
+            mark.unlink()
+        if record.outcome is Outcome.LOST:
+            raise ConnectionError(record.message.rstrip("."))
+        if record.outcome is not Outcome.OK:
+            raise InputError(
+                f"{self._node} does not see {self._state.path}, where the builds go. "
+                "Choose an -o on a file system that both machines share, or run benchhound on that node."
+            )
 
     def _learned_deadline(self, good_runs: Sequence[Entry]) -> float:
         # A good end that fails may be failing early, which says nothing about how long the work takes.
