@@ -96,10 +96,14 @@ def select(device: Device, name: str) -> Precision:
         raise Unsupported(f"Torch has no plain {name} matrix product.")
     if not has_units_for(device, name):
         raise Unsupported(f"This {'GPU' if device.is_gpu else 'CPU'} does not offer {name}.")
-    precision = PRECISIONS[name]
-    use_tf32(device, precision.tf32)
+    use_tf32(device, PRECISIONS[name].tf32)
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    return on_this_device(device, name)
+
+
+def on_this_device(device: Device, name: str) -> Precision:
+    precision = PRECISIONS[name]
     if name.startswith("fp8") and device.is_gpu and "gfx94" in _architecture(device):
         # MI300 has 8-bit formats of its own.
         own = getattr(torch, f"float8_{name[3:]}fnuz", precision.dtype)

@@ -41,6 +41,13 @@ CAUSES = {
     "inaccurate": Cause(
         "unknown", "Run it on another device. If it fails there too, find the commit with `benchhound bisect`."
     ),
+    "memory_leak": Cause("software", "Look for tensors that outlive a step. If it is new, try `benchhound bisect`."),
+    "computes_differently": Cause(
+        "hardware", "Run it again with --repeat 3. If it differs again, keep jobs off this device and replace it."
+    ),
+    "no_majority": Cause(
+        "unknown", "Run it on more devices of this kind, with --repeat 2, to see which is the odd one."
+    ),
     "out_of_memory": Cause("setup", "Free memory held by other processes, or ask for a smaller size or batch."),
     "missing_package": Cause("setup", "Install it there with pip, or name an environment that has it with --python."),
     "broken_package": Cause(

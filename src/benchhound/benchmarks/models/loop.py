@@ -1,92 +1,195 @@
-"""The one train and eval loop. It owns warm-up, gradient mode, synchronisation and the timed region."""
+"""The one loop for every model. It owns precision, gradient mode, warm-up and the timed region."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import statistics
+import time
+from typing import Any
 
 import torch
 
 from benchhound import Context, Unsupported
-from benchhound.benchmarks.models import accuracy as accuracy_check
+from benchhound.benchmarks.models.accuracy.check import check
 from benchhound.benchmarks.models.building import build
 from benchhound.benchmarks.models.interface import Options
-from benchhound.benchmarks.models.model import Model
+from benchhound.benchmarks.models.model import Forward, Model, tensors
+from benchhound.benchmarks.models.running import compiling, determinism, fp8, parallel, probes, speeds, stopwatch
+from benchhound.benchmarks.models.running import precision as precisions
+from benchhound.benchmarks.models.running.precision import Precision
+from benchhound.benchmarks.models.running.steps import Step
+from benchhound.node import host
 from benchhound.node.context import Failure
+from benchhound.node.ranks import leader
+from benchhound.node.ranks.world import World
 from benchhound.record import Outcome
 
-_DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_FIXED_WARM_UP = 3  # where runs must agree step for step
 
 
 def run(ctx: Context, **given: Any) -> None:
-    options = Options(**given)
-    test, bs, precision, size, own = options.test, options.bs, options.precision, options.size, options.own
-    accuracy, compile = options.accuracy, options.compile
-    num_warmup, num_steps = 3 if options.num_warmup is None else options.num_warmup, options.num_steps or 10
-    device, train = ctx.device, test == "train"
-    precision = precision or ("fp16" if device.is_gpu and not train else "fp32")
-    if precision == "tf32" and not device.is_gpu:
-        raise Unsupported("tf32 needs a GPU.")
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    mode = ctx.job.workload.mode
+    if given.get("distributed") or (mode and mode.has_ranks):
+        leader.run(ctx, given.get("ngpus"), run_here, given=given)
+    else:
+        run_here(ctx, None, given)
 
+
+def run_here(ctx: Context, world: World | None, given: dict[str, Any]) -> None:
+    options, started = Options(**given), time.perf_counter()
+    if options.cuda_graphs and not ctx.device.is_gpu:
+        raise Unsupported("CUDA graphs need a GPU.")
+    torch.backends.cudnn.benchmark = True
+    if options.accuracy or options.enable_determinism:
+        determinism.enforce()
+    # Each rank has its own data, unless the ranks are to be compared.
+    own_seed = determinism.SEED + (world.rank if world and not options.accuracy else 0)
+    determinism.seed(options.deterministic_seed if options.enable_determinism else own_seed)
+    allow_tf32 = options.allow_tf32 and not options.enable_determinism
+    precision = precisions.select(ctx.device, options.precision, options.train, allow_tf32)
+    model = _prepare(ctx, precision, options)
+    if options.accuracy:
+        check(ctx, model, precision, options)
+        return
+    with torch.set_grad_enabled(options.train):
+        try:
+            measure(ctx, world, model, precision, options, time.perf_counter() - started)
+        except RuntimeError as error:
+            if determinism.NO_SUCH_ALGORITHM not in str(error):
+                raise
+            raise Unsupported(f"{str(error).split()[0]} has no deterministic algorithm on this device.") from error
+
+
+def _prepare(ctx: Context, precision: Precision, options: Options) -> Model:
     ctx.phase("building the model")
-    torch.manual_seed(accuracy_check.SEED)
     model = build(
         ctx.benchmark,
-        train=train,
-        tiny=size == "tiny",
-        batch_size=bs,
-        device=device.torch,
-        dtype=_DTYPES[precision],
-        accuracy=accuracy,
-        **own,
+        train=options.train,
+        tiny=options.size == "tiny",
+        batch_size=options.bs,
+        device=ctx.device.torch,
+        dtype=precision.weights,
+        accuracy=options.accuracy,
+        **options.own,
     )
+    inputs = {**{str(place): each for place, each in enumerate(model.args)}, **model.inputs}
+    shapes = {name: [list(each.shape) for each in tensors(value)] for name, value in inputs.items()}
     ctx.note(
         parameters=sum(parameter.numel() for parameter in model.module.parameters()),
         batch_size=model.batch_size,
-        input_shapes={name: list(tensor.shape) for name, tensor in model.inputs.items()},
-        precision=precision,
+        input_shapes={name: own[0] if len(own) == 1 else own for name, own in shapes.items() if own},
+        precision=precision.name,
         threads=torch.get_num_threads(),
     )
-    if accuracy:
-        accuracy_check.check(ctx, model, train, precision, compile)
+    if precision.name.startswith("fp8"):
+        ctx.note(fp8_layers=fp8.convert(ctx.device, model.module, hybrid=precision.name == "fp8_hybrid"))
+    if options.channels_last:
+        images = [each for each in (*model.module.parameters(), *tensors(inputs)) if each.dim() == 4]
+        for image in images:
+            image.data = image.data.contiguous(memory_format=torch.channels_last)
+        ctx.note(channels_last_tensors=len(images))
+    return model
+
+
+def measure(
+    ctx: Context, world: World | None, model: Model, precision: Precision, options: Options, building: float = 0.0
+) -> None:
+    model.module.train(options.train)
+    checkpoints = determinism.Checkpoints(model, options) if options.enable_determinism else None
+    forward: Forward = model.module
+    if world:
+        ctx.note(distributed=options.distributed or "ddp")
+        forward = parallel.spread(ctx, world, model, precision, options.distributed or "ddp")
+    eager = forward
+    if options.compile:
+        compiling.start(options)
+        forward = compiling.compiled(forward, options)
+    step, unlogged = Step(ctx, model, forward, precision, options), []
+
+    def after(number: int, seconds: float) -> None:
+        if checkpoints and number % options.check_frequency == 0:
+            checkpoints.take(step, number)
+        if options.log_n_steps:
+            unlogged.append(seconds)
+            if len(unlogged) == options.log_n_steps:
+                print(f"step {number}: {1e3 * statistics.fmean(unlogged):.3f} ms")
+                unlogged.clear()
+
+    watch = stopwatch.Stopwatch(ctx.device, world, step, after)
+    _warm_up(ctx, watch, step, options)
+    graphs = compiling.graphs() if options.compile else 0
+    ctx.phase("timing steps")
+    watch.time(options.num_steps or (stopwatch.FEWEST_STEPS if checkpoints else None), options.duration)
+    peaks = {"peak_memory": ctx.device.peak_memory(), "host_peak_memory": host.peak_memory()}
+    ctx.note(warmup_steps=len(watch.warm_up), timed_steps=len(watch.timed))
+
+    _verify(ctx, step)
+    if options.compile:
+        ctx.note(recompiled_while_timing=compiling.graphs() > graphs)
+        compiling.require_effect(ctx)
+    if checkpoints:
+        checkpoints.report(ctx, world, step, len(watch.warm_up), len(watch.timed))
+    if world and options.train and options.distributed != "fsdp":
+        parallel.verify_replicas(ctx, world, model.module)
+    _report_times(ctx, world, watch, step, model.batch_size, precision, options)
+    ctx.report("time_to_first_batch", 1e3 * (building + (watch.warm_up or watch.timed)[0]))
+    for name in peaks if ctx.device.is_gpu else ["peak_memory"]:
+        ctx.report(name, max(parallel.gather(world, peaks[name]) if world else [peaks[name]]) / 1e9)
+    if ctx.device.is_gpu:
+        ctx.note(reserved_memory=torch.cuda.max_memory_reserved(ctx.device.torch))
+
+    if options.profile:
+        probes.profile(ctx, step, options.profile)
+    if options.memleak:
+        probes.check_for_leaks(ctx, step)
+    step.go_eager(eager)
+    if flops := probes.count_flops(ctx, step):
+        ctx.note(flops_per_step=flops)
+        ctx.report("tflops", flops / statistics.median(watch.timed) / 1e12)
+
+
+def _warm_up(ctx: Context, watch: stopwatch.Stopwatch, step: Step, options: Options) -> None:
+    count = _FIXED_WARM_UP if options.num_warmup is None and options.enable_determinism else options.num_warmup
+    ctx.phase("compiling" if options.compile else "warming up")
+    if count != 0 or options.compile:  # compiling is never timed
+        watch.warm(1)
+        if ctx.device.is_gpu:  # building and cuDNN's trial of its algorithms take memory that no step needs
+            torch.cuda.reset_peak_memory_stats(ctx.device.torch)
+    ctx.phase("warming up")
+    if options.cuda_graphs:
+        step.record_graph()
+    if count is None:
+        ctx.note(steady=watch.warm_until_steady())
     else:
-        measure(ctx, model, train, compile, num_warmup, num_steps)
+        watch.warm(max(0, count - len(watch.warm_up)))
 
 
-def measure(ctx: Context, model: Model, train: bool, compile: bool, num_warmup: int, num_steps: int) -> None:
-    model.module.train(train)
-    forward = torch.compile(model.module) if compile else model.module
-    step = _training_step(model, forward) if train else lambda: model.output(forward(**model.inputs))
-    last = torch.empty(0)
-
-    def keep_last() -> None:
-        nonlocal last
-        last = torch.empty(0)  # or the previous output would count towards peak memory
-        last = step()
-
-    with torch.set_grad_enabled(train):
-        ctx.phase("warming up")
-        ctx.device.wall_time(keep_last, max(num_warmup, int(compile)))  # compiling is never timed
-        ctx.phase("timing steps")
-        seconds = ctx.device.wall_time(keep_last, num_steps)
-    peak = ctx.device.peak_memory()
-    if not last.isfinite().all():
-        message = f"The last step's {'loss' if train else 'output'} is not finite."
+def _verify(ctx: Context, step: Step) -> None:
+    results = list(tensors([step.output, step.loss]))
+    if not all(each.isfinite().all() for each in results):
+        message = f"The last step's {'output' if step.loss is None else 'loss'} is not finite."
         raise Failure(message, Outcome.WRONG_ANSWER, "not_finite")
-    ctx.verify(last.numel(), "The model returned nothing.")
-    ctx.report("latency", samples=[each * 1e3 for each in seconds])
-    ctx.report("throughput", samples=[model.batch_size / each for each in seconds])
-    ctx.report("peak_memory", peak / 1e9)
+    ctx.verify(sum(each.numel() for each in results), "The model returned nothing.")
+    if step.new_tokens:
+        ctx.verify(len(results) == step.new_tokens, f"{len(results)} tokens came instead of {step.new_tokens}.")
 
 
-def _training_step(model: Model, forward: Callable[..., object]) -> Callable[[], torch.Tensor]:
-    optimizer = model.optimizer(model.module.parameters())
-
-    def step() -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = model.loss(forward(**model.inputs))
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return step
+def _report_times(
+    ctx: Context,
+    world: World | None,
+    watch: stopwatch.Stopwatch,
+    step: Step,
+    batch_size: int,
+    precision: Precision,
+    options: Options,
+) -> None:
+    samples = batch_size * (world.size if world else 1)
+    if options.metric_names == "superbench":
+        speeds.report_as_superbench(ctx, watch.timed, batch_size, precision.name, options.train)
+    else:
+        speeds.report(ctx, watch.timed, samples)
+    if step.new_tokens > 1:
+        to_first = step.first_token_seconds[-len(watch.timed) :]
+        speeds.report_decoding(ctx, watch.timed, to_first, step.new_tokens, samples)
+    if options.compile:
+        ctx.report("compile_time", max(0.0, sum(watch.warm_up) - len(watch.warm_up) * statistics.median(watch.timed)))
+        ctx.report("graph_breaks", compiling.graph_breaks())

@@ -1,0 +1,212 @@
+"""Which runs are made, how they are judged, and the status that follows."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import traceback
+from collections.abc import Iterator
+from typing import NoReturn
+
+import torch
+
+from benchhound import Context, Unsupported
+from benchhound.benchmarks.models.accuracy import miscompile, shadow
+from benchhound.benchmarks.models.accuracy.trials import Results, Trials
+from benchhound.benchmarks.models.interface import Options
+from benchhound.benchmarks.models.model import Model
+from benchhound.benchmarks.models.running import compiling, fingerprint
+from benchhound.benchmarks.models.running.precision import Precision
+from benchhound.node import endings, host
+from benchhound.node.context import Failure
+from benchhound.record import Outcome
+
+_AS_GOOD = 3  # times the eager error, as in TorchBench
+_SHAKES = 4
+_GRADIENT = "gradient of "
+
+Errors = dict[str, float]
+
+
+def check(ctx: Context, model: Model, precision: Precision, options: Options) -> None:
+    """Report the metric `accuracy`, and raise unless it is `pass`."""
+    _Check(ctx, model, precision, options).run()
+
+
+class _Check:
+    def __init__(self, ctx: Context, model: Model, precision: Precision, options: Options) -> None:
+        self._ctx, self._model, self._precision, self._options = ctx, model, precision, options
+        self._trials = Trials(ctx, model, precision, options.train)
+
+    def run(self) -> None:
+        ctx, given = self._ctx, fingerprint.of_given(self._model)
+        with self._making("the first eager run", "eager_1st_run_OOM", "eager_1st_run_fail"):
+            eager = self._trials.first()
+        ctx.verify(sum(each.numel() for each in eager.outputs.values()), "The model returned nothing.")
+        digests = eager.digests()
+        with self._making("the second eager run", "eager_2nd_run_OOM", "eager_2nd_run_fail"):
+            second = self._trials.run()
+        if differing := [name for name, digest in second.digests().items() if digest != digests.get(name)]:
+            self._fail_to_repeat(differing[0], second.errors(eager))
+        del second
+
+        with self._making("the fp64 reference run"):
+            right = self._trials.in_fp64()
+        errors = eager.errors(right)
+        ctx.note(eager_error=_summary(errors))
+        self._report_error(errors)
+        usual = self._follow(right)
+        # Hooks turn some fused kernels off, so the run that was followed may not be the one that users get.
+        self._require_as_good("eager", errors, usual, right)
+        sketches = _sketches("", eager, errors)
+        del eager
+        if self._options.compile:
+            sketches |= self._check_compiled(errors, right)
+        ctx.note(fingerprint={"given": given, "results": sketches})
+        ctx.report("fingerprint", fingerprint.digest([torch.tensor([int(each, 16) for each in digests.values()])]))
+        ctx.report("accuracy", "pass")
+
+    def _follow(self, right: Results) -> Errors:
+        """Judges each module by itself. Returns the errors that such sound modules add up to."""
+        module, trail, stretches = self._model.module, shadow.Trail(), list[shadow.Stretch]()
+        with self._making("the recorded run"):
+            recorded = self._trials.run(watch=shadow.recording(module, trail, host.free_memory() // 2))
+        self._ctx.note(compared="module by module" if trail else "end to end: the host has no room for activations")
+        in_all = recorded.errors(right)
+        if not trail:
+            self._require("eager", in_all, dict.fromkeys(in_all, self._precision.tolerance.gradient))
+            return in_all
+        with self._making("the fp64 reference run"):
+            errors = recorded.errors(self._trials.in_fp64(lambda: shadow.following(module, trail, stretches)))
+        worst = max(stretches, key=lambda each: each.error, default=shadow.Stretch("", 0.0, False))
+        self._ctx.note(worst_module=worst.module, module_error=worst.error, followed_error=_summary(errors))
+        allowed = self._precision.tolerance.forward
+        if first := next((each for each in stretches if each.error > allowed), None):
+            if first.overflows:
+                raise Unsupported(f"The values in {first.module} are too large for {self._precision.name}. Try bf16.")
+            self._fail_accuracy(f"the eager result of {first.module}", first.error, allowed, first.module)
+        self._require("eager", errors, {name: self._tolerance(name) for name in errors})
+        return in_all
+
+    def _check_compiled(self, eager_errors: Errors, right: Results) -> dict[str, object]:
+        options, module = self._options, self._model.module
+        compiling.start(options)
+        with self._making("the compiled run"):
+            forward = compiling.compiled(module, options)
+            # With CUDA graphs the first call only warms up, the second records, and the third replays.
+            for _ in range(3 if options.compile_mode in ("reduce-overhead", "max-autotune") else 1):
+                results = self._trials.run(forward)
+        errors = results.errors(right)
+        self._ctx.note(compiled_error=_summary(errors))
+        self._report_error(errors)
+        self._require_as_good("compiled", errors, eager_errors, right)
+        compiling.require_effect(self._ctx)
+        return _sketches("compiled ", results, errors)
+
+    def _require_as_good(self, mode: str, errors: Errors, usual: Errors, right: Results) -> None:
+        """End to end, where the yardstick is what rounding does to this very model."""
+        usual = _summary(usual)
+        bounds = {name: max(self._tolerance(name), _AS_GOOD * usual[_kind(name)]) for name in errors}
+        # One ReLU or one choice of expert may have tipped over in this run, and by luck none in the other.
+        for seed in range(_SHAKES):
+            if all(errors[name] <= bounds[name] for name in errors):
+                break
+            with self._making("a run with other rounding"):
+                watch = shadow.shaken(self._model.module, self._precision.tolerance.rounding, seed)
+                shaken = _summary(self._trials.run(watch=watch).errors(right))
+            bounds = {name: max(bound, 2 * shaken[_kind(name)]) for name, bound in bounds.items()}
+        if mode == "compiled":
+            self._ctx.note(compiled_bound=_summary(bounds))
+            if wrong := [name for name in errors if not errors[name] <= bounds[name]]:
+                self._ctx.report("accuracy", "fail_accuracy")  # first, since the search can take long
+                module = self._miscompiled(wrong[0], bounds[wrong[0]], right)
+                self._fail_accuracy(f"the compiled {wrong[0]}", errors[wrong[0]], bounds[wrong[0]], module)
+        self._require(mode, errors, bounds)
+
+    def _miscompiled(self, name: str, bound: float, right: Results) -> str:
+        def is_wrong() -> bool:
+            return not self._trials.run().errors(right).get(name, math.inf) <= bound
+
+        self._ctx.phase("looking for the module that is miscompiled")
+        return miscompile.locate(self._model.module, self._options, is_wrong)
+
+    def _require(self, mode: str, errors: Errors, bounds: Errors) -> None:
+        for name, error in errors.items():
+            if not error <= bounds[name] or error == math.inf:
+                self._fail_accuracy(f"the {mode} {name}", error, bounds[name], self._owner(name))
+
+    def _tolerance(self, name: str) -> float:
+        tolerance = self._precision.tolerance
+        return tolerance.gradient if name.startswith(_GRADIENT) else tolerance.forward
+
+    def _owner(self, name: str) -> str:
+        path = name.removeprefix(_GRADIENT).rpartition(".")[0]
+        return shadow.label(path, self._model.module.get_submodule(path)) if name.startswith(_GRADIENT) else ""
+
+    def _report_error(self, errors: Errors) -> None:
+        if (error := _summary(errors).get("output", math.inf)) < math.inf:
+            self._ctx.report("accuracy_error", error)
+
+    def _fail_to_repeat(self, name: str, errors: Errors) -> NoReturn:
+        module, trail, stretches = self._model.module, shadow.Trail(), list[shadow.Stretch]()
+        with contextlib.suppress(Exception):  # the status is settled, and this only adds where
+            self._trials.run(watch=shadow.recording(module, trail, host.free_memory() // 2))
+            self._trials.run(watch=shadow.following(module, trail, stretches))
+        where = next((each.module for each in stretches if each.error), self._owner(name))
+        self._ctx.note(repeat_error=_summary(errors))
+        message = f"two runs from one seed differ by {errors.get(name, math.inf):.3g} in the {name}."
+        self._fail("eager_two_runs_differ", Outcome.WRONG_ANSWER, "inaccurate", message, where)
+
+    def _fail_accuracy(self, what: str, error: float, allowed: float, module: str) -> NoReturn:
+        if error == math.inf:
+            cause, message = "not_finite", f"{what} has NaN or infinity, or the wrong shape."
+        else:
+            cause = "inaccurate"
+            message = f"{what} is off by {error:.3g} of fp64's, and {self._precision.name} allows {allowed:.3g}."
+        self._fail("fail_accuracy", Outcome.WRONG_ANSWER, cause, message, module)
+
+    def _fail(self, status: str, outcome: Outcome, cause: str, message: str, module: str = "") -> NoReturn:
+        self._ctx.report("accuracy", status)
+        if module:
+            self._ctx.note(first_diverging_module=module)
+            message += "" if module in message else f" It starts in {module}."
+        raise Failure(f"{status}: {message}", outcome, cause)
+
+    @contextlib.contextmanager
+    def _making(self, what: str, if_out_of_memory: str = "OOM", otherwise: str = "fail_to_run") -> Iterator[None]:
+        ctx = self._ctx
+        ctx.phase(f"making {what}")
+        try:
+            yield
+        except Exception as error:
+            traceback.print_exc()
+            problem = endings.from_exception(error)
+            ctx.note(exception=endings.describe(error))
+            with contextlib.suppress(Exception):  # the device may be past answering
+                ctx.note(free_memory=ctx.device.free_memory(), peak_memory=ctx.device.peak_memory())
+            if problem.outcome is Outcome.OUT_OF_MEMORY:
+                message = f"{what} ran out of memory. {problem.message}"
+                self._fail(if_out_of_memory, problem.outcome, problem.cause, message)
+            self._fail(otherwise, Outcome.ERROR, problem.cause, f"{what} raised {endings.describe(error)}")
+
+
+def _kind(name: str) -> str:
+    return "gradients" if name.startswith(_GRADIENT) else name.split()[0]
+
+
+def _summary(errors: Errors) -> Errors:
+    """The worst of the outputs, the loss, and the worst of the gradients."""
+    worst: Errors = {}
+    for name, error in errors.items():
+        worst[_kind(name)] = max(error, worst.get(_kind(name), 0.0))
+    return worst
+
+
+def _sketches(prefix: str, results: Results, errors: Errors) -> dict[str, object]:
+    """Gradients are left to the digest: one ReLU that tips over moves them further than most faults do."""
+    parts: dict[str, list[torch.Tensor]] = {}
+    for name, tensor in results.outputs.items():
+        parts.setdefault(_kind(name), []).append(tensor)
+    # A single number can be right by luck, so the loss is taken to be no surer than the output.
+    error = max(each for name, each in errors.items() if not name.startswith(_GRADIENT))
+    return {prefix + kind: {"sketch": fingerprint.sketch(own), "error": error} for kind, own in parts.items()}

@@ -1,0 +1,46 @@
+"""Finds the module that the compiler gets wrong, by compiling fewer and fewer."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Callable
+
+import torch
+
+from benchhound.benchmarks.models.accuracy import shadow
+from benchhound.benchmarks.models.interface import Options
+from benchhound.benchmarks.models.running.compiling import compiled
+
+_SEARCH_SECONDS = 300
+
+
+def locate(root: torch.nn.Module, options: Options, is_wrong: Callable[[], bool]) -> str:
+    """The innermost module that spoils the result when only it and those before it are compiled."""
+    give_up = time.monotonic() + _SEARCH_SECONDS
+
+    def spoil(modules: list[torch.nn.Module]) -> bool:
+        if time.monotonic() > give_up:
+            raise TimeoutError
+        torch._dynamo.reset()
+        with contextlib.ExitStack() as undo:
+            for module in modules:
+                undo.callback(setattr, module, "forward", module.forward)
+                module.forward = compiled(module.forward, options)
+            return is_wrong()
+
+    guilty = root
+    with contextlib.suppress(Exception):  # then the module found so far is the answer
+        while (parts := list(_parts(guilty))) and spoil(parts):
+            sound, spoilt = 0, len(parts)
+            while spoilt - sound > 1:
+                middle = (sound + spoilt) // 2
+                sound, spoilt = (sound, middle) if spoil(parts[:middle]) else (middle, spoilt)
+            guilty = parts[sound]
+    return next(shadow.label(path, module) for path, module in root.named_modules() if module is guilty)
+
+
+def _parts(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    for child in module.children():
+        yield from _parts(child) if isinstance(child, (torch.nn.ModuleList, torch.nn.ModuleDict)) else [child]

@@ -1,0 +1,87 @@
+"""Runs a model in fp64, without a second copy of its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any, Callable
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
+
+from benchhound.node import endings
+
+_ABOUT_TYPES = re.compile(r"dtype|scalar type|double|float|half", re.I)
+_DRAWS = (torch.rand_like, torch.randn_like, torch.rand, torch.randn)
+
+
+def cast(nested: Any, dtype: torch.dtype) -> Any:
+    return tree_map(lambda each: each.to(dtype) if _is_floating(each) else each, nested)
+
+
+@contextlib.contextmanager
+def in_fp64(root: torch.nn.Module, own_type: torch.dtype, in_fp32: set[str]) -> Iterator[None]:
+    """Widens each module's weights only while it runs. `in_fp32` collects the operators that have no fp64 kernel."""
+    saved: list[list[tuple[dict[str, Any], str, torch.Tensor]]] = []
+
+    def wide(value: Any) -> Any:
+        return value.double() if _is_floating(value) else value
+
+    def widen(module: torch.nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        tables: list[dict[str, Any]] = [module._parameters, module._buffers]
+        saved.append([(table, name, t) for table in tables for name, t in table.items() if _is_floating(t)])
+        for table, name, tensor in saved[-1]:
+            table[name] = tensor.double()
+        return tuple(map(wide, given)), {name: wide(value) for name, value in named.items()}
+
+    def restore(*_: Any) -> None:
+        for table, name, tensor in saved.pop():
+            table[name] = tensor
+
+    with contextlib.ExitStack() as hooks, _Adapter(own_type, in_fp32):
+        for module in root.modules():
+            hooks.enter_context(module.register_forward_pre_hook(widen, with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(restore))
+        try:
+            yield
+        finally:
+            while saved:
+                restore()
+
+
+class _Adapter(TorchFunctionMode):
+    """Mends the calls that fail only because some of their tensors are now fp64."""
+
+    def __init__(self, own_type: torch.dtype, in_fp32: set[str]) -> None:
+        super().__init__()
+        self._own_type, self._in_fp32 = own_type, in_fp32
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function in _DRAWS and kwargs.get("dtype", getattr(args and args[0], "dtype", None)) == torch.float64:
+            return function(*args, **{**kwargs, "dtype": self._own_type}).double()  # fp64 draws other numbers
+        try:
+            return function(*args, **kwargs)
+        except RuntimeError as error:
+            if not _is_about_types(error):
+                raise
+        name = getattr(function, "__name__", str(function))
+        if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+            return function(args[0], *cast(args[1:], args[0].dtype), **cast(kwargs, args[0].dtype))
+        try:
+            return function(*cast(args, torch.float64), **cast(kwargs, torch.float64))
+        except RuntimeError as error:
+            if not _is_about_types(error):
+                raise
+        self._in_fp32.add(name)
+        return cast(function(*cast(args, torch.float32), **cast(kwargs, torch.float32)), torch.float64)
+
+
+def _is_about_types(error: RuntimeError) -> bool:
+    return bool(_ABOUT_TYPES.search(str(error))) and not endings.is_out_of_memory(error)
+
+
+def _is_floating(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()

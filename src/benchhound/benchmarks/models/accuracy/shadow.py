@@ -1,0 +1,119 @@
+"""Lets one run follow another from module to module.
+
+A deep network with random weights magnifies rounding until, in 16 bits, its output can share no digit with fp64's,
+and one ReLU that rounds the other way changes a gradient. No fixed bound on such a result is both safe and useful.
+So the reference takes over the checked run's values wherever a module begins or ends. What differs at the next such
+place arose since the last, and the backward pass starts from the same activations.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Callable, Optional
+
+import torch
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from benchhound.benchmarks.models.accuracy import distances
+from benchhound.benchmarks.models.model import tensors
+
+Place = tuple[str, bool]  # a module's name, and whether it is ending
+# For each visit to a place, the tensors there. None stands for one that has passed an earlier place unchanged.
+Trail = dict[Place, deque[list[Optional[torch.Tensor]]]]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The work between two places."""
+
+    module: str  # whose own code did it
+    error: float
+    overflows: bool  # the right answer is too large for the checked run's type
+
+
+def label(path: str, module: torch.nn.Module) -> str:
+    return f"{path} ({type(module).__name__})" if path else type(module).__name__
+
+
+@contextlib.contextmanager
+def recording(root: torch.nn.Module, trail: Trail, room: int) -> Iterator[None]:
+    """Keeps the trail on the host. One that outgrows `room` bytes is left empty."""
+    versions = WeakTensorKeyDictionary()
+    visits: Trail = defaultdict(deque)
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor | None:
+        nonlocal room
+        if tensor.layout != torch.strided or tensor.is_complex() or versions.get(tensor) == tensor._version:
+            return None
+        versions[tensor] = tensor._version
+        room -= tensor.numel() * tensor.element_size()
+        return tensor.detach().to("cpu", copy=True) if room >= 0 else None
+
+    def visit(place: Place, _: str, found: list[torch.Tensor]) -> None:
+        visits[place].append([keep(each) for each in found])
+
+    with _visiting(root, visit):
+        yield
+    trail.update(visits if room >= 0 else {})
+
+
+@contextlib.contextmanager
+def following(root: torch.nn.Module, trail: Trail, stretches: list[Stretch]) -> Iterator[None]:
+    left = {place: deque(visits) for place, visits in trail.items()}
+
+    def visit(place: Place, module: str, found: list[torch.Tensor]) -> None:
+        recorded = left[place].popleft() if left.get(place) else []
+        for theirs, ours in zip(recorded, found):
+            if theirs is None or theirs.shape != ours.shape:
+                continue
+            theirs, ours = theirs.to(ours.device), ours.data  # through `.data`, autograd sees no change
+            if theirs.is_floating_point() and theirs.numel():
+                error = distances.between(theirs, ours)
+                overflows = error > 1 and torch.finfo(theirs.dtype).max < float(ours.abs().max()) < 1e30
+                stretches.append(Stretch(module, error, overflows))
+            if 0 not in ours.stride():
+                ours.copy_(theirs)
+
+    with _visiting(root, visit):
+        yield
+
+
+@contextlib.contextmanager
+def shaken(root: torch.nn.Module, size: float, seed: int) -> Iterator[None]:
+    """Disturbs each layer's output as another order of rounding would."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def shake(_: Any, __: Any, output: Any) -> Any:
+        if not isinstance(output, torch.Tensor) or not output.is_floating_point():
+            return None
+        noise = torch.randn(output.shape, generator=generator).to(output.device)
+        return (output * (1 + size * noise)).to(output.dtype)
+
+    with contextlib.ExitStack() as hooks:
+        for module in root.modules():
+            if next(module.parameters(recurse=False), None) is not None:
+                hooks.enter_context(module.register_forward_hook(shake))
+        yield
+
+
+@contextlib.contextmanager
+def _visiting(root: torch.nn.Module, visit: Callable[[Place, str, list[torch.Tensor]], None]) -> Iterator[None]:
+    """`visit` gets the place, the module whose code led there, and the tensors."""
+    names = {module: label(path, module) for path, module in root.named_modules()}
+    running = [names[root]]
+
+    def begin(module: torch.nn.Module, given: Any, named: Any) -> None:
+        visit((names[module], False), running[-1], list(tensors([given, named])))
+        running.append(names[module])
+
+    def end(module: torch.nn.Module, _: Any, output: Any) -> None:
+        visit((names[module], True), running.pop(), list(tensors(output)))
+
+    with contextlib.ExitStack() as hooks:
+        for module in names:
+            hooks.enter_context(module.register_forward_pre_hook(begin, with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(end))
+        yield

@@ -1,0 +1,82 @@
+"""What each precision means: the weights' type, autocast, and how much rounding it explains."""
+
+from __future__ import annotations
+
+import contextlib
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from benchhound import Unsupported
+from benchhound.benchmarks import products
+from benchhound.node.device import Device
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Errors relative to the result's own size. benchmarks/model_accuracy.py shows the margin that each leaves."""
+
+    forward: float  # of one module, given the same input as the reference
+    gradient: float  # of one parameter's gradient, after the whole backward pass
+    rounding: float  # of one operation, typically
+
+
+_FP32 = Tolerance(1e-4, 1e-3, 5e-7)
+_TF32 = Tolerance(5e-3, 5e-2, 3e-4)
+_FP16 = Tolerance(5e-3, 5e-2, 3e-4)
+_BF16 = Tolerance(3e-2, 2.5e-1, 2e-3)
+_FP8 = Tolerance(1.5e-1, 7e-1, 2e-2)
+
+
+@dataclass(frozen=True)
+class Precision:
+    name: str
+    weights: torch.dtype
+    tolerance: Tolerance
+    cast: torch.dtype | None = None  # autocast's
+    tf32: bool = False
+
+    @property
+    def computes_in(self) -> torch.dtype:
+        return self.cast or self.weights
+
+    def autocast(self, device: torch.device, cache: bool = True) -> AbstractContextManager[Any]:
+        if not self.cast:
+            return contextlib.nullcontext()
+        return torch.autocast(device.type, self.cast, cache_enabled=cache)
+
+
+_PRECISIONS = [
+    Precision("fp32", torch.float32, _FP32),
+    Precision("tf32", torch.float32, _TF32, tf32=True),
+    Precision("fp16", torch.float16, _FP16),
+    Precision("bf16", torch.bfloat16, _BF16),
+    Precision("amp_fp16", torch.float32, _FP16, torch.float16),
+    Precision("amp_bf16", torch.float32, _BF16, torch.bfloat16),
+    Precision("fp8_hybrid", torch.bfloat16, _FP8),
+    Precision("fp8_e4m3", torch.bfloat16, _FP8),
+]
+
+
+def select(device: Device, asked: str | None, train: bool, allow_tf32: bool) -> Precision:
+    """Puts the precision into effect, or raises Unsupported where the device would quietly use another."""
+    aliases = {
+        None: "fp16" if device.is_gpu and not train else "fp32",
+        "amp": "amp_fp16" if device.is_gpu else "amp_bf16",
+        "fp8": "fp8_hybrid",
+    }
+    name = aliases.get(asked, asked)
+    tf32 = allow_tf32 and products.has_units_for(device, "tf32")
+    chosen = next(each for each in _PRECISIONS if each.name == ("tf32" if tf32 and name == "fp32" else name))
+    units = "tf32" if chosen.tf32 else "bf16" if chosen.computes_in == torch.bfloat16 else "fp32"
+    if not products.has_units_for(device, units):
+        raise Unsupported(f"This {'GPU' if device.is_gpu else 'CPU'} does not offer {chosen.name}.")
+    products.use_tf32(device, tf32 or chosen.tf32)
+    if chosen.cast:
+        with chosen.autocast(device.torch):
+            one = torch.ones(1, 1, device=device.torch)
+            if (one @ one).dtype != chosen.cast:  # an older torch only warns
+                raise Unsupported(f"Torch {torch.__version__} has no {chosen.name} on this device.")
+    return chosen

@@ -1,0 +1,44 @@
+"""Step times as metrics, under benchhound's names or SuperBench's."""
+
+from __future__ import annotations
+
+import statistics
+
+from benchhound import Context
+from benchhound.benchmarks.models.interface import PERCENTILES
+
+_MOST_SAMPLES = 10_000  # a long run keeps evenly spaced ones; its figures come from them all
+
+
+def report(ctx: Context, seconds: list[float], samples_a_step: int) -> None:
+    milliseconds = [each * 1e3 for each in seconds]
+    _report(ctx, "latency", milliseconds)
+    _report(ctx, "throughput", [samples_a_step / each for each in seconds])
+    _percentiles(ctx, "latency", milliseconds, (90, 95, 99))
+
+
+def report_as_superbench(ctx: Context, seconds: list[float], batch_size: int, precision: str, train: bool) -> None:
+    """Means, and the throughput of one process. Its fp32 includes tf32."""
+    stem = f"{'fp32' if precision == 'tf32' else precision}_{'train' if train else 'inference'}"
+    series = {"step_time": [each * 1e3 for each in seconds], "throughput": [batch_size / each for each in seconds]}
+    for name, values in series.items():
+        _report(ctx, f"{stem}_{name}", values, statistics.fmean(values))
+        _percentiles(ctx, f"{stem}_{name}", values, () if train else PERCENTILES)
+
+
+def report_decoding(ctx: Context, seconds: list[float], to_first: list[float], tokens: int, sequences: int) -> None:
+    """The rate is of the tokens after the first, so the prompt's length does not dilute it."""
+    _report(ctx, "time_to_first_token", [each * 1e3 for each in to_first])
+    rates = [sequences * (tokens - 1) / (whole - first) for whole, first in zip(seconds, to_first)]
+    _report(ctx, "tokens_per_second", rates)
+
+
+def _report(ctx: Context, name: str, values: list[float], value: float | None = None) -> None:
+    kept = values[:: (len(values) - 1) // _MOST_SAMPLES + 1]
+    ctx.report(name, statistics.median(values) if value is None else value, kept)
+
+
+def _percentiles(ctx: Context, name: str, values: list[float], wanted: tuple[float, ...]) -> None:
+    ordered = sorted(values)
+    for percentile in wanted:
+        ctx.report(f"{name}_{percentile}", ordered[round((len(ordered) - 1) * percentile / 100)])
