@@ -40,9 +40,19 @@ def expectation(gpu_model: str, benchmark: str, metric: str) -> Expectation | No
 
 
 def share_of_peak(record: Record, metric: str) -> float | None:
-    expected = expectation(record.device.name, record.benchmark, metric)
+    name = (record.group or [record.device])[0].name if metric == "tflops" else record.device.name
+    expected = expectation(name, record.benchmark, metric) or _of_model(name, metric, record)
     value = record.metrics[metric].value if metric in record.metrics else ""
     return value / expected.peak if expected and expected.peak and not isinstance(value, str) else None
+
+
+def _of_model(gpu_model: str, metric: str, record: Record) -> Expectation | None:
+    """A model's FLOPs are those of one process, against the peak for the precision that it multiplied in."""
+    model, precision = peaks.find(gpu_model), str(record.facts.get("precision", ""))
+    key = "16" if precision.endswith("16") else precision.partition("_")[0]
+    if metric != "tflops" or not model or key not in model.peak:
+        return None
+    return Expectation(None, model.peak[key], peaks.DATA_SHEETS)
 
 
 def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:

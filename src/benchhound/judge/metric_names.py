@@ -9,6 +9,7 @@ from benchhound.record import Better
 
 _BOOKKEEPING = (
     r"/(return_code|abort|threads|accuracy|errors|passes|tested_bytes)$|deterministic_|^[a-z]+-health/"
+    r"|/(accuracy_error|fingerprint|memleak|graph_breaks|compile_time|time_to_first_batch|host_peak_memory|latency_9\d)$"
     r"|_(correctness|error_rate|pass|bs|count)$"
 )
 # Searched in order, in `<benchmark>/<metric>` in lower case, without annotation, run or rank. Names from before

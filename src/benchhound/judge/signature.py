@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from benchhound.judge import fingerprints
 from benchhound.judge.search import Ran
-from benchhound.record import OUTCOME, Case, Outcome, Record, Workload
+from benchhound.record import OUTCOME, Case, Measurement, Outcome, Record, Workload
 
 _ENDING = re.compile(r"\bstatus \d+|\bSIG[A-Z]+|\b[A-Z]+_STATUS_\w+")
 # As Python prints one: the type, then perhaps a text.
@@ -23,6 +24,7 @@ class Observer:
     def __init__(self, workloads: Sequence[Workload], cases: Sequence[Case], asked: Sequence[Sequence[str]]) -> None:
         self._workloads, self._cases, self._asked = workloads, cases, asked
         self._devices = Counter(case.workload for case in cases)
+        self._labels: dict[str, fingerprints.Labels] = defaultdict(fingerprints.Labels)
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -40,19 +42,25 @@ class Observer:
         if not records or Outcome.UNSUPPORTED in outcomes:
             return Ran(candidate, seconds, "untestable")
         metrics = {
-            self._key(case, name): measured.value
+            self._key(case, name): self._value(case, record, name)
             for case, record in zip(self._cases, records, strict=True)
             for name, measured in record.metrics.items()
-            if self._counts(case, name)
+            if self._counts(case, name, measured)
         }
         if Outcome.TIMED_OUT in outcomes:
             return Ran(candidate, seconds, "timed_out", metrics=metrics)
         failures = sorted({_failure(record) for record in records if record.outcome is not Outcome.OK})
         return Ran(candidate, seconds, "failed" if failures else "passed", "; ".join(failures), metrics)
 
-    def _counts(self, case: Case, name: str) -> bool:
-        is_command = not self._workloads[case.workload].entry
-        return name in self._asked[case.workload] or not (is_command and name == _WALL_TIME)
+    def _value(self, case: Case, record: Record, name: str) -> float | str:
+        own = fingerprints.Fingerprint.of(record) if name == fingerprints.METRIC else None
+        return self._labels[self._key(case, name)].of(own) if own else record.metrics[name].value
+
+    def _counts(self, case: Case, name: str, measured: Measurement) -> bool:
+        entry = self._workloads[case.workload].entry
+        # As in a comparison, a built-in number with no direction only describes the case.
+        describes = entry.startswith("benchhound.") and not measured.better and not isinstance(measured.value, str)
+        return name in self._asked[case.workload] or not (describes or (not entry and name == _WALL_TIME))
 
     def _key(self, case: Case, name: str) -> str:
         """As short as still tells it from every other."""

@@ -76,7 +76,7 @@ def from_spec(spec: Spec, values: dict[str, Any], device: str) -> Workload:
         values,
         list(spec.metrics),
         list(spec.needs),
-        spec.scope,
+        "all_devices" if spec.scope == "one_device" and values.get("distributed") else spec.scope,
         device,
         timeout=timeout + (duration if isinstance(duration, (int, float)) else 0),
     )

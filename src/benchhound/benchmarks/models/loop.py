@@ -29,6 +29,8 @@ _FIXED_WARM_UP = 3  # where runs must agree step for step
 def run(ctx: Context, **given: Any) -> None:
     mode = ctx.job.workload.mode
     if given.get("distributed") or (mode and mode.has_ranks):
+        if given.get("accuracy"):
+            raise Unsupported("The accuracy check runs in one process. Use the mode local.")
         leader.run(ctx, given.get("ngpus"), run_here, given=given)
     else:
         run_here(ctx, None, given)
@@ -42,7 +44,7 @@ def run_here(ctx: Context, world: World | None, given: dict[str, Any]) -> None:
     if options.accuracy or options.enable_determinism:
         determinism.enforce()
     # Each rank has its own data, unless the ranks are to be compared.
-    own_seed = determinism.SEED + (world.rank if world and not options.accuracy else 0)
+    own_seed = determinism.SEED + (world.rank if world else 0)
     determinism.seed(options.deterministic_seed if options.enable_determinism else own_seed)
     allow_tf32 = options.allow_tf32 and not options.enable_determinism
     precision = precisions.select(ctx.device, options.precision, options.train, allow_tf32)

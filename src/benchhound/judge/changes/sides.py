@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from benchhound.judge import metric_names
+from benchhound.judge import fingerprints, metric_names
 from benchhound.judge.changes import statuses
 from benchhound.judge.changes.statuses import Standing, Status, Value
 from benchhound.judge.verdict import judge
-from benchhound.record import Better, Outcome, Plan, Record, Workload
+from benchhound.record import Better, Measurement, Outcome, Plan, Record, Workload
 from benchhound.store.run_directory import RunDirectory
 from benchhound.store.torchbench_metrics import MetricsFile, parse_key
 
@@ -93,7 +93,7 @@ def of_file(name: str, file: MetricsFile) -> Side:
 
 def of_runs(runs: Sequence[tuple[str, RunDirectory]]) -> list[Side]:
     """From each run's name and directory. They are read together so that their devices match up."""
-    records = [_records(run) for _, run in runs]
+    records = _with_drift([_records(run) for _, run in runs])
     labels = _labels(records)
     sides = []
     for (name, run), own in zip(runs, records, strict=True):
@@ -128,6 +128,21 @@ def _records(run: RunDirectory) -> list[Record]:
     by_case = {case.id: works[case.workload] for case in run.plan.cases}
     judged = judge(run.plan, run.records).nodes
     return [replace(each, benchmark=by_case[each.case]) for node in judged for each in node.records]
+
+
+def _with_drift(runs: list[list[Record]]) -> list[list[Record]]:
+    """Fingerprints that agree up to rounding get one label. The last run says which weights and inputs count."""
+    latest = {each.benchmark: own for run in runs for each in run if (own := fingerprints.Fingerprint.of(each))}
+    labels: dict[str, fingerprints.Labels] = defaultdict(fingerprints.Labels)
+
+    def labelled(record: Record) -> Record:
+        if not (own := fingerprints.Fingerprint.of(record)):
+            return record
+        comparable = own.starts_like(latest[record.benchmark])
+        label = labels[record.benchmark].of(own) if comparable else statuses.OTHER_WEIGHTS
+        return replace(record, metrics={**record.metrics, fingerprints.METRIC: Measurement(label)})
+
+    return [list(map(labelled, run)) for run in runs]
 
 
 def _sources(run: RunDirectory) -> dict[str, str]:

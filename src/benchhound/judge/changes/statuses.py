@@ -16,6 +16,7 @@ _VOLATILE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+OTHER_WEIGHTS = "not comparable: other weights, inputs or steps"  # in place of a fingerprint
 _PASSED = re.compile(r"pass(ed)?|ok|success", re.I)
 _FAILED = re.compile(r"fail|error|(?<![a-z])oom(?![a-z])|runs_differ", re.I)
 
@@ -61,6 +62,8 @@ def of_record(record: Record) -> Status:
 
 def of_text(text: str) -> Status:
     """A status that a benchmark or a command reported."""
+    if text == OTHER_WEIGHTS:
+        return Status(Standing.SKIPPED, text)
     if _PASSED.fullmatch(text):
         return Status(Standing.PASSED, text)
     return Status(Standing.FAILED if _FAILED.search(text) else Standing.NEUTRAL, text)

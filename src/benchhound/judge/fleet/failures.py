@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchhound.judge import fingerprints
 from benchhound.judge.fleet.metrics import Measure
 from benchhound.judge.fleet.noise import Floats, grouped
 from benchhound.judge.verdict import Verdict
@@ -93,6 +95,21 @@ def disagreements(table: Table, measures: list[Measure], rows: NDArray[np.intp])
                     yield Failure(
                         int(rows[place]), number, "check_failed", f"is {float(own[place])!r}; {others}", verdict
                     )
+
+
+def odd_fingerprints(table: Table, measures: list[Measure], rows: NDArray[np.intp]) -> Iterator[Failure]:
+    """As `disagreements`, for digests, which a node's own devices must share too."""
+    numbers = [number for number, each in enumerate(measures) if each.column.metric == fingerprints.METRIC]
+    for pool in grouped(measures[number].column.name for number in numbers).values():
+        cells = [(row, numbers[at], place) for at in pool for place in measures[numbers[at]].places for row in rows.tolist()]
+        seen = {cell: text for cell in cells if (text := table.texts.get((cell[0], cell[2])))}
+        usual, count = next(iter(Counter(seen.values()).most_common(1)), ("", 0))
+        majority = count > len(seen) / 2
+        others = f"most have {usual}" if majority else "the devices disagree"
+        verdict = Verdict.FAIL if majority else Verdict.INCONCLUSIVE
+        for (row, number, _), text in seen.items():
+            if text != usual or not majority:
+                yield Failure(row, number, "check_failed", f"is {text}; {others}", verdict)
 
 
 def missing(

@@ -42,6 +42,7 @@ def diagnose(table: Table, baseline: Mapping[str, float] | None = None, gpu: str
         own = values if len(groups) == 1 else values[:, rows]
         failed += failures.no_work(measures, own, rows)
         failed += failures.disagreements(table, measures, rows)
+        failed += failures.odd_fingerprints(table, measures, rows)
         failed += failures.missing(measures, present[:, rows], rows, notes)
         # A small kind is one that is faster than the rest, so it takes more to call one of its nodes slow.
         doubt = _FAST_FEW_MARGIN if len(rows) < len(table.nodes) / 10 else 0

@@ -7,6 +7,7 @@ from functools import partial
 
 from markupsafe import Markup
 
+from benchhound.judge import fingerprints
 from benchhound.judge.changes import statuses
 from benchhound.judge.changes.comparison import Compared, Comparison, Kind
 from benchhound.judge.changes.sides import Side
@@ -147,9 +148,10 @@ def _is_label(value: float | str | None) -> bool:
 def _notes(comparison: Comparison, own: list[Compared]) -> list[str]:
     numbers = [each for each in own if isinstance(each.good, float) and isinstance(each.bad, float)]
     notes = phrases.undirected(each.subject for each in numbers if each.kind == "regression")
-    if any(
-        each.kind == "regression" and each.subject.name and _is_label(each.good) and _is_label(each.bad) for each in own
-    ):
+    changed = {each.subject.name for each in own if each.kind == "regression" and _is_label(each.good) and _is_label(each.bad)}
+    if fingerprints.METRIC in changed:
+        notes.append("A fingerprint that changed is numeric drift: the same weights and inputs gave other results.")
+    if changed - {None, fingerprints.METRIC}:
         notes.append("A word that changed counts as a regression. To leave it out, name the rest with --metric.")
     if any(each.kind == "missing" for each in numbers):
         notes.append("Where there are two values, only some of the bad side's processes reported the metric.")

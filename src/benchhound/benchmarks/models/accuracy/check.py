@@ -62,8 +62,7 @@ class _Check:
         del eager
         if self._options.compile:
             sketches |= self._check_compiled(errors, right)
-        ctx.note(fingerprint={"given": given, "results": sketches})
-        ctx.report("fingerprint", fingerprint.digest([torch.tensor([int(each, 16) for each in digests.values()])]))
+        fingerprint.report(ctx, fingerprint.of_digests(digests.values()), given, sketches)
         ctx.report("accuracy", "pass")
 
     def _follow(self, right: Results) -> Errors:

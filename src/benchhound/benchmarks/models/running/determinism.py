@@ -69,12 +69,10 @@ class Checkpoints:
                 ctx.report(f"deterministic_config_{name}", value)
         if options.compile:  # the compiler times kernels to choose among them, so two processes may differ
             return
-        digests = torch.tensor([int(each, 16) for each in self._digests])
-        digest = fingerprint.digest([digests, *tensors([step.output, step.loss])])
+        digest = fingerprint.of_digests([*self._digests, fingerprint.digest(tensors([step.output, step.loss]))])
         results = {"output": list(tensors(step.output)), "loss": list(tensors(step.loss))}
         sketches = {name: {"sketch": fingerprint.sketch(own)} for name, own in results.items() if own}
-        ctx.note(fingerprint={"given": {**self._given, "steps": [warm_up + timed]}, "results": sketches})
-        ctx.report("fingerprint", digest)
+        fingerprint.report(ctx, digest, {**self._given, "steps": [warm_up + timed]}, sketches)
         if world and _same_hardware(ctx, world):
             message = "From the same weights and inputs, it computed other results than the other ranks."
             parallel.require_majority(ctx, world, digest, message)
@@ -82,5 +80,5 @@ class Checkpoints:
 
 def _same_hardware(ctx: Context, world: World) -> bool:
     own = f"{ctx.group[0].name} {torch.__version__} {torch.get_num_threads()}"
-    code = fingerprint.digest([torch.tensor(list(own.encode()))])
+    code = fingerprint.of_digests([own])
     return len(set(parallel.gather(world, float(int(code, 16))))) == 1

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
+from benchhound import Context
 from benchhound.benchmarks.models.model import Model, tensors
 
 _BUCKETS = 32
@@ -21,6 +23,16 @@ def digest(values: Iterable[torch.Tensor]) -> str:
         flat = tensor.detach().cpu().contiguous()
         hashed.update((ctypes.c_char * (flat.numel() * flat.element_size())).from_address(flat.data_ptr()))
     return hashed.hexdigest()[:12]
+
+
+def report(ctx: Context, whole: str, given: dict[str, Any], results: dict[str, Any]) -> None:
+    """`judge/fingerprints.py` reads it. The prefix keeps a digest from being taken for a number."""
+    ctx.note(fingerprint={"given": given, "results": results})
+    ctx.report("fingerprint", f"sha:{whole}")
+
+
+def of_digests(digests: Iterable[str]) -> str:
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:12]
 
 
 def sketch(values: Iterable[torch.Tensor], most: int = _MANY) -> list[float]:

@@ -26,14 +26,14 @@ def convert(device: Device, root: nn.Module, hybrid: bool) -> int:
         transposed = type(module).__name__ == "Conv1D"
         layer: Any = module
         if (type(module) is nn.Linear or transposed) and not any(side % _ALIGNMENT for side in layer.weight.shape):
-            layer.__class__, layer.transposed, layer.formats = _Linear, transposed, (narrow[0], narrow[hybrid])
+            layer.__class__, layer.transposed, layer.formats = Fp8Linear, transposed, (narrow[0], narrow[hybrid])
             converted += 1
     if not converted:
         raise Unsupported(f"fp8 needs linear layers whose sides divide by {_ALIGNMENT}, and this model has none.")
     return converted
 
 
-class _Linear(nn.Linear):
+class Fp8Linear(nn.Linear):
     transposed: bool
     formats: tuple[torch.dtype, torch.dtype]  # of values, and of gradients
 
