@@ -1,114 +1,248 @@
-import dataclasses
+"""The loop that times every model."""
+
+import itertools
+import json
+import math
+import os
+from types import SimpleNamespace
 
 import pytest
 import torch
-from support.cli import require
-from support.in_process import call, listen
-from torch.nn import functional
+from support import small_model
+from support.in_process import call
+from support.small_model import CLASSES, ROWS, WIDTH, Small, spoiling
+from torch import nn
 
-from benchhound.benchmarks.models import loop
-from benchhound.benchmarks.models.building import build
+from benchhound.benchmarks.models.running import steps
+from benchhound.errors import InputError
+from benchhound.judge import expected
+from benchhound.node import device
 from benchhound.plan import workloads
+from benchhound.record import DeviceInfo, Measurement, Outcome, Record
 
-LLAMA = ("llama_v2_7b_16h", "size=tiny")
-FORWARD_LINEARS = 15  # in one pass of tiny Llama
-
-
-def plant(monkeypatch, fault):
-    """Passes each linear layer's output, with the number of the run it is in, through `fault`."""
-    real, count = functional.linear, iter(range(10**9))
-    monkeypatch.setattr(functional, "linear", lambda *given: fault(real(*given), next(count) // FORWARD_LINEARS))
+BRIEF = ("num_warmup=1", "num_steps=3")
 
 
-def raising(error, in_run):
-    def fault(output, run):
-        if run == in_run:
-            raise error
-        return output
+def on_a_clock(monkeypatch, milliseconds, **more):
+    """A model whose passes take these times, and the last of them ever after, on a clock that only it moves."""
+    now, costs = [0.0], itertools.chain(milliseconds, itertools.repeat(milliseconds[-1]))
+    clock = SimpleNamespace(perf_counter=lambda: now[0])
+    monkeypatch.setattr(device, "time", clock)
+    monkeypatch.setattr(steps, "time", clock)
 
-    return fault
+    def tick(*_):
+        now[0] += next(costs) / 1e3
 
-
-@pytest.mark.parametrize(("name", "parameters"), [("llama_v2_7b_16h", 3_500_281_856), ("hf_Bert", 109_514_298)])
-def test_full_size_parameter_count(name, parameters):
-    model = build(name, device=torch.device("meta"))
-    assert sum(parameter.numel() for parameter in model.module.parameters()) == parameters
-    assert model.inputs["input_ids"].shape == (1, 512)
+    return small_model.use(monkeypatch, lambda module: module.register_forward_hook(tick), **more)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_figures_follow_from_the_timed_steps_alone(monkeypatch):
+    heard = on_a_clock(monkeypatch, [900, 900, *range(1, 102)])("num_warmup=2", "num_steps=101")
+    wanted = {"latency": 51, "latency_90": 91, "latency_99": 100, "throughput": ROWS / 0.051}
+    wanted["tflops"] = Small.FLOPS / 0.051 / 1e12
+    assert {name: heard.metrics[name] for name in wanted} == pytest.approx(wanted)
+
+
+def test_superbench_names_are_means(monkeypatch):
+    heard = on_a_clock(monkeypatch, [10, 10, 40])("num_warmup=0", "num_steps=3", "metric_names=superbench")
+    wanted = {"step_time": 20, "step_time_50": 10, "step_time_99.9": 40, "throughput": ROWS * (100 + 100 + 25) / 3}
+    assert {name: heard.metrics[f"fp32_inference_{name}"] for name in wanted} == pytest.approx(wanted)
+    trained = small_model.use(monkeypatch)("test=train", "precision=bf16", "metric_names=superbench", *BRIEF).metrics
+    assert [name for name in trained if "train" in name or "latency" in name] == [
+        "bf16_train_step_time",
+        "bf16_train_throughput",
+    ]
+
+
+def test_warm_up_lasts_until_the_speed_is_steady(monkeypatch):
+    heard = on_a_clock(monkeypatch, [2000, *range(100, 20, -4), 20])()
+    assert (heard.facts["steady"], heard.facts["timed_steps"]) == (True, pytest.approx(50, abs=1))
+    assert heard.metrics["latency_99"] == pytest.approx(20)
+    assert on_a_clock(monkeypatch, [1000 * 0.9**step for step in range(99)])("num_steps=1").facts["steady"] is False
+
+
+@pytest.mark.parametrize(("settings", "count"), [(["duration=2.95"], 30), (["duration=2.95", "num_steps=7"], 7)])
+def test_the_first_limit_ends_the_timing(monkeypatch, capsys, settings, count):
+    assert on_a_clock(monkeypatch, [100])("num_warmup=1", "log_n_steps=5", *settings).facts["timed_steps"] == count
+    assert "step 6: 100.000 ms" in capsys.readouterr().out
+
+
+def test_decoding_is_timed_to_the_first_token_and_after_it(monkeypatch):
+    def generate(forward, count):
+        for _ in range(count):
+            yield forward(torch.ones(ROWS, WIDTH)).argmax(-1)
+
+    heard = on_a_clock(monkeypatch, [50, 2, 2, 2] * 4, generate=generate)("test=generate", "new_tokens=4", *BRIEF)
+    wanted = {"time_to_first_token": 50, "tokens_per_second": ROWS / 0.002, "latency": 56}
+    assert {name: heard.metrics[name] for name in wanted} == pytest.approx(wanted)
+
+
 @pytest.mark.parametrize("test", ["eval", "train"])
-@pytest.mark.parametrize("name", ["llama_v2_7b_16h", "hf_Bert"])
-def test_every_model_is_timed_and_passes_accuracy(name, test, precision):
-    settings = (name, "size=tiny", f"test={test}", f"precision={precision}", "bs=2")
-    timed = call(*settings, "num_steps=3")
-    assert (timed.outcome, set(timed.metrics)) == ("ok", {"latency", "throughput", "peak_memory"})
-    assert timed.metrics["throughput"] == pytest.approx(2000 / timed.metrics["latency"])
-    assert call(*settings, "accuracy").metrics == {"accuracy": "pass"}
+def test_gradients_are_off_in_eval_and_weights_change_in_training(monkeypatch, test):
+    seen = []
 
+    def watch(module, *_):
+        seen.append((torch.is_grad_enabled(), module.training, float(module.head.weight.detach().sum())))
 
-@pytest.mark.parametrize("train", [False, True])
-def test_gradients_are_off_in_eval_and_weights_change_in_training(train):
-    model = build("hf_Bert", train=train, tiny=True, device=torch.device("cpu"))
-    modes, before = set(), [parameter.clone() for parameter in model.module.parameters()]
-    model.module.register_forward_hook(lambda module, *_: modes.add((torch.is_grad_enabled(), module.training)))
-    (workload,) = workloads.request(["hf_Bert"]).workloads
-    assert listen(workload, lambda ctx: loop.measure(ctx, model, train, False, 1, 1)).outcome == "ok"
-    assert modes == {(train, train)}
-    assert all(map(torch.equal, before, model.module.parameters())) != train
+    heard = small_model.use(monkeypatch, lambda module: module.register_forward_hook(watch))(f"test={test}", *BRIEF)
+    train = test == "train"
+    assert {each[:2] for each in seen} == {(train, train)}
+    assert (len({each[2] for each in seen}) > 1) == train
+    assert heard.facts["flops_per_step"] == Small.FLOPS * (3 if train else 1)
 
 
 @pytest.mark.parametrize(
-    ("fault", "status", "outcome"),
-    [
-        (raising(RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED"), 0), "eager_1st_run_fail", "error"),
-        (raising(torch.cuda.OutOfMemoryError("no room"), 0), "eager_1st_run_OOM", "out_of_memory"),
-        (raising(RuntimeError("second time"), 1), "eager_2nd_run_fail", "error"),
-        (raising(MemoryError(), 1), "eager_2nd_run_OOM", "out_of_memory"),
-        (lambda output, run: output + run * 1e-6, "eager_two_runs_differ", "wrong_answer"),
-        (lambda output, _: output * (1.05 if output.dtype == torch.float32 else 1), "fail_accuracy", "wrong_answer"),
-        (lambda output, _: output * float("nan"), "fail_accuracy", "wrong_answer"),
-    ],
+    ("precision", "weights", "output"),
+    [("bf16", "bfloat16", "bfloat16"), ("amp", "float32", "bfloat16"), ("amp_fp16", "float32", "float16")],
 )
-def test_accuracy_statuses(monkeypatch, fault, status, outcome):
-    plant(monkeypatch, fault)
-    heard = call(*LLAMA, "accuracy")
-    assert (heard.metrics, heard.outcome) == ({"accuracy": status}, outcome)
+def test_precision_takes_effect(monkeypatch, precision, weights, output):
+    seen = set()
+
+    def change(module):
+        module.head.register_forward_hook(lambda layer, _, result: seen.add((layer.weight.dtype, result.dtype)))
+
+    assert small_model.use(monkeypatch, change)("test=train", f"precision={precision}", *BRIEF).outcome == "ok"
+    assert seen == {(getattr(torch, weights), getattr(torch, output))}
+
+
+@pytest.mark.parametrize(("precision", "of_gradients"), [("fp8", "e5m2"), ("fp8_e4m3", "e4m3fn")])
+def test_fp8_multiplies_in_8_bits(monkeypatch, precision, of_gradients):
+    real, seen = torch._scaled_mm, set()
+    monkeypatch.setattr(torch, "_scaled_mm", lambda a, b, **named: seen.add(a.dtype) or real(a, b, **named))
+    heard = small_model.use(monkeypatch)("test=train", f"precision={precision}", *BRIEF)
+    assert (heard.outcome, heard.facts["fp8_layers"]) == ("ok", 5)
+    assert seen == {torch.float8_e4m3fn, getattr(torch, f"float8_{of_gradients}")}
+
+
+def test_channels_last_reaches_the_convolution_and_inputs_are_copied_each_step(monkeypatch):
+    seen = set()
+
+    def watch(layer, given):
+        seen.add((*(each.stride(1) for each in (layer.weight, given[0])), bool(given[0].any())))
+        given[0].zero_()
+
+    def make():
+        return nn.Sequential(nn.Conv2d(3, CLASSES, 4), nn.Flatten())
+
+    run = small_model.use(monkeypatch, lambda module: module[0].register_forward_pre_hook(watch), make, (2, 3, 4, 4))
+    assert run("channels_last", "copy_inputs=pinned", *BRIEF).facts["channels_last_tensors"] == 2
+    assert seen == {(1, 1, True)}
+
+
+@pytest.mark.parametrize("setting", ["precision=tf32", "cuda_graphs", "test=generate", "compile_backend=none"])
+def test_what_cannot_take_effect_is_not_timed_as_something_else(monkeypatch, setting):
+    heard = small_model.use(monkeypatch)(setting)
+    assert (heard.outcome, heard.metrics) == ("unsupported", {})
 
 
 @pytest.mark.parametrize(
-    ("change", "status"),
+    "settings",
     [
-        (lambda result: dataclasses.replace(result, logits=result.logits * 100), "fail_accuracy"),
-        (lambda result: 1 / 0, "fail_to_run"),
-        (lambda result: bytearray(1 << 50), "OOM"),
+        "accuracy distributed=ddp",
+        "cuda_graphs compile_mode=reduce-overhead",
+        "new_tokens=4",
+        "enable_determinism duration=1",
     ],
 )
-def test_a_faulty_compiler(monkeypatch, change, status):
-    monkeypatch.setattr(torch, "compile", lambda module: lambda **inputs: change(module(**inputs)))
-    assert call(*LLAMA, "accuracy", "compile").metrics == {"accuracy": status}
+def test_parameters_that_contradict_each_other_are_refused(settings):
+    with pytest.raises(InputError, match=settings.split()[-1].partition("=")[0]):
+        workloads.request(["hf_Bert"], settings.split())
 
 
-def test_wrong_gradients_alone_fail_training(monkeypatch):
-    def fault(output, _):
-        if output.dtype == torch.float32:
-            output.register_hook(lambda gradient: gradient * 1.01)
+def test_graph_breaks_and_compile_time(monkeypatch):
+    def broken(output):
+        torch._dynamo.graph_break()
         return output
 
-    plant(monkeypatch, fault)
-    heard = call(*LLAMA, "accuracy", "test=train")
-    assert heard.metrics == {"accuracy": "fail_accuracy"}
-    assert "gradients" in heard.message
+    run = small_model.use(monkeypatch, spoiling("head", broken))
+    heard = run("compile_backend=eager", "num_warmup=0", "num_steps=3")
+    assert heard.metrics["graph_breaks"] >= 1
+    assert heard.metrics["compile_time"] > 10 * heard.metrics["latency_99"] / 1e3
+    assert (heard.facts["recompiled_while_timing"], heard.facts["flops_per_step"]) == (False, Small.FLOPS)
+    assert run("compile_backend=eager", "fullgraph").outcome == "error"
 
 
-def test_a_model_that_computes_nan_has_no_latency(monkeypatch):
-    plant(monkeypatch, lambda output, _: output * float("nan"))
-    heard = call(*LLAMA)
-    assert (heard.outcome, heard.metrics) == ("wrong_answer", {})
+@pytest.mark.parametrize(
+    ("fault", "outcome"), [(lambda x: x * math.nan, "wrong_answer"), (lambda x: x.new_empty(1 << 50), "out_of_memory")]
+)
+def test_a_step_that_fails_has_no_latency(monkeypatch, fault, outcome):
+    heard = small_model.use(monkeypatch, spoiling("head", fault))(*BRIEF)
+    assert (heard.outcome, heard.metrics) == (outcome, {})
 
 
-def test_accuracy_under_the_real_compiler(hound):
-    require("c++")
-    result = hound("run", "llama_v2_7b_16h", "--size", "tiny", "--accuracy", "--compile", "-d", "cpu", "--json")
-    assert (result.status, result.record["metrics"]) == (0, {"accuracy": "pass"})
-    assert "compiled_error" in result.record["facts"]
+@pytest.mark.parametrize(("most", "status", "outcome"), [(6, "pass", "ok"), (99, "fail_leak", "error")])
+def test_a_leak_is_told_from_a_cache(monkeypatch, most, status, outcome):
+    kept = []
+    run = small_model.use(
+        monkeypatch, spoiling("head", lambda x: kept.extend([torch.ones(1 << 15)] * (len(kept) < most)) or x)
+    )
+    heard = run("memleak", *BRIEF)
+    assert (heard.metrics["memleak"], heard.outcome) == (status, outcome)
+
+
+def test_the_profile_is_a_trace_of_one_step(monkeypatch, tmp_path):
+    heard = small_model.use(monkeypatch)(f"profile={tmp_path}/traces", *BRIEF)
+    (path,) = tmp_path.glob("traces/*.json")
+    assert heard.facts["trace"] == str(path)
+    assert [event["name"] for event in json.loads(path.read_text())["traceEvents"]].count("aten::linear") == 5
+
+
+def test_the_share_of_peak_is_of_the_precision_that_multiplied():
+    gpu, metrics = DeviceInfo("GPU-0", "cuda", name="NVIDIA A100-SXM4-40GB"), {"tflops": Measurement(78.0)}
+    shares = [
+        expected.share_of_peak(
+            Record("", "m", "n", gpu, Outcome.OK, metrics=metrics, facts={"precision": name}), "tflops"
+        )
+        for name in ("amp_bf16", "tf32", "fp8_hybrid")
+    ]
+    assert shares == [0.25, 0.5, None]
+
+
+def test_determinism_samples_steps_that_count_the_warm_up(monkeypatch):
+    run = small_model.use(monkeypatch)
+    settings = ("test=train", "enable_determinism", "num_warmup=4", "num_steps=6", "check_frequency=3")
+    first, again, reseeded = (
+        {name: value for name, value in run(*settings, *more).metrics.items() if name.startswith(("determ", "finger"))}
+        for more in ([], [], ["deterministic_seed=7"])
+    )
+    assert first == again
+    assert (first["deterministic_step"], first["deterministic_check_count"]) == (7.5, 2)
+    assert (first["deterministic_config_deterministic_seed"], first["deterministic_config_batch_size"]) == (42, ROWS)
+    assert all(
+        first[name] != reseeded[name] for name in ("deterministic_loss", "deterministic_act_mean", "fingerprint")
+    )
+
+
+def test_two_ranks_train_as_one_process_does_under_ddp_and_fsdp():
+    """With one seed every rank has the same batch, so the mean of their gradients is that of one."""
+    settings = ("llama_v2_7b_16h", "size=tiny", "test=train", "enable_determinism", *BRIEF)
+    alone, untrained = (call(*settings, *more).metrics["deterministic_loss"] for more in ([], ["num_steps=1"]))
+    assert alone != pytest.approx(untrained, rel=1e-5)
+    for kind in ("ddp", "fsdp"):
+        heard = call(*settings, f"distributed={kind}")
+        assert (heard.outcome, heard.facts["ranks"], heard.facts["distributed"]) == ("ok", 2, kind), heard.message
+        assert heard.metrics["deterministic_loss_rank1"] == pytest.approx(alone, rel=1e-6)
+        assert heard.metrics["throughput"] == pytest.approx(
+            2 * heard.facts["batch_size"] * 1e3 / heard.metrics["latency"]
+        )
+    assert heard.facts["sharded_blocks"] == 2
+
+
+def test_ddp_copes_with_unused_weights_and_notices_ranks_that_share_nothing(monkeypatch):
+    run = small_model.use(monkeypatch, lambda module: module.add_module("spare", nn.Linear(2, 2)))
+    heard = run("test=train", "distributed=ddp", *BRIEF)
+    assert (heard.outcome, heard.facts["find_unused_parameters"]) == ("ok", True), heard.message
+    monkeypatch.setattr(nn.parallel.DistributedDataParallel, "forward", lambda self, *given: self.module(*given))
+    assert "weights differ" in run("test=train", "distributed=ddp", *BRIEF).message
+
+
+def test_the_rank_that_computes_differently_is_named(monkeypatch):
+    run = small_model.use(monkeypatch, spoiling("head", lambda x: x * (1 + 2e-7 * (os.environ["RANK"] == "1"))))
+    heard = run("test=train", "distributed=ddp", "ngpus=3", "enable_determinism", *BRIEF)
+    assert (heard.outcome, heard.metrics.get("latency")) == ("wrong_answer", None)
+    assert heard.message.startswith("In rank 1")
+
+
+def test_a_distributed_model_is_given_every_gpu():
+    scopes = [workloads.request(["hf_Bert"], settings).workloads[0].scope for settings in ([], ["distributed=fsdp"])]
+    assert scopes == ["one_device", "all_devices"]

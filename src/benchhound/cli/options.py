@@ -31,7 +31,7 @@ Precision = Annotated[str | None, Option("--precision", metavar="NAME", help="fp
 Size = Annotated[str | None, Option("--size", metavar="full|tiny", help="Models: tiny shrinks the architecture.")]
 Accuracy = Annotated[bool, Option("--accuracy", help="Models: check the answers instead of timing them.")]
 Compile = Annotated[bool, Option("--compile", help="Models: run under torch.compile.")]
-Profile = Annotated[bool, Option("--profile", help="Models: write a trace into the run directory's traces/.")]
+Profile = Annotated[bool, Option("--profile", help="Models: write a trace into traces/, under -o if given.")]
 
 # What comes out. cli/where.py has the flags that say where.
 OutputDir = Annotated[

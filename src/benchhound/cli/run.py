@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,6 +23,7 @@ def run(
     size: options.Size = None,
     accuracy: options.Accuracy = False,
     compile: options.Compile = False,
+    profile: options.Profile = False,
     repeat: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Fresh processes for each case.")] = 1,
     timeout: options.Timeout = None,
     *,
@@ -45,8 +47,9 @@ def run(
 
     if resume or only_failed:
         measuring.resume(context, resume, json)
+    traces = profile and str((output_dir or Path()) / "traces")
     settings = options.settings(
-        params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile
+        params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile, profile=traces
     )
     request = workloads.request(
         benchmarks or [], settings, command=command, device=device, repeat=repeat, timeout=timeout

@@ -101,7 +101,9 @@ def odd_fingerprints(table: Table, measures: list[Measure], rows: NDArray[np.int
     """As `disagreements`, for digests, which a node's own devices must share too."""
     numbers = [number for number, each in enumerate(measures) if each.column.metric == fingerprints.METRIC]
     for pool in grouped(measures[number].column.name for number in numbers).values():
-        cells = [(row, numbers[at], place) for at in pool for place in measures[numbers[at]].places for row in rows.tolist()]
+        cells = [
+            (row, numbers[at], place) for at in pool for place in measures[numbers[at]].places for row in rows.tolist()
+        ]
         seen = {cell: text for cell in cells if (text := table.texts.get((cell[0], cell[2])))}
         usual, count = next(iter(Counter(seen.values()).most_common(1)), ("", 0))
         majority = count > len(seen) / 2

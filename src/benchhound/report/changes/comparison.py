@@ -148,7 +148,9 @@ def _is_label(value: float | str | None) -> bool:
 def _notes(comparison: Comparison, own: list[Compared]) -> list[str]:
     numbers = [each for each in own if isinstance(each.good, float) and isinstance(each.bad, float)]
     notes = phrases.undirected(each.subject for each in numbers if each.kind == "regression")
-    changed = {each.subject.name for each in own if each.kind == "regression" and _is_label(each.good) and _is_label(each.bad)}
+    changed = {
+        each.subject.name for each in own if each.kind == "regression" and _is_label(each.good) and _is_label(each.bad)
+    }
     if fingerprints.METRIC in changed:
         notes.append("A fingerprint that changed is numeric drift: the same weights and inputs gave other results.")
     if changed - {None, fingerprints.METRIC}:
