@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+import torch._dynamo
 from hypothesis import given
 from hypothesis import strategies as st
 from support import small_model

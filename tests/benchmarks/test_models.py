@@ -47,7 +47,7 @@ def test_superbench_names_are_means(monkeypatch):
     heard = on_a_clock(monkeypatch, [10, 10, 40])("num_warmup=0", "num_steps=3", "metric_names=superbench")
     wanted = {"step_time": 20, "step_time_50": 10, "step_time_99.9": 40, "throughput": ROWS * (100 + 100 + 25) / 3}
     assert {name: heard.metrics[f"fp32_inference_{name}"] for name in wanted} == pytest.approx(wanted)
-    trained = small_model.use(monkeypatch)("test=train", "precision=bf16", "metric_names=superbench", *BRIEF).metrics
+    trained = on_a_clock(monkeypatch, [10])("test=train", "precision=bf16", "metric_names=superbench", *BRIEF).metrics
     assert [name for name in trained if "train" in name or "latency" in name] == [
         "bf16_train_step_time",
         "bf16_train_throughput",

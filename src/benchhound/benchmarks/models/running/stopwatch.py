@@ -11,7 +11,7 @@ from benchhound.node.ranks.world import World
 
 _WINDOW_SECONDS, _LONGEST_WINDOW = 0.1, 20
 _STEADY = 0.98  # a window is no faster than this share of the best before it
-_WARM_SECONDS, _MOST_WINDOWS = 30.0, 10
+_WARM_SECONDS, _MOST_WINDOWS = 30.0, 30
 FEWEST_STEPS, _MOST_STEPS, _USUAL_SECONDS = 10, 100, 1.0
 
 
