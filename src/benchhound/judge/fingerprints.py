@@ -42,8 +42,8 @@ class Fingerprint:
 
     def agrees_with(self, other: Fingerprint) -> bool:
         for name, distance in self.distances(other).items():
-            errors = [each.results[name].get("error") for each in (self, other)]
-            if None in errors:
+            errors = [each.results[name].get("error", -1) for each in (self, other)]
+            if min(errors) < 0:
                 return self.digest == other.digest
             if distance > max(_LEAST_DRIFT, _ROUNDINGS * min(errors)):
                 return False

@@ -31,7 +31,7 @@ def count_flops(ctx: Context, work: Work) -> int:
 
         with flop_counter.FlopCounterMode(display=False, custom_mapping=_formulas(flop_counter)) as counter:
             work()
-        return counter.get_total_flops()
+        return int(counter.get_total_flops())
     except Exception:  # the timings stand without it
         traceback.print_exc()
         return 0
