@@ -34,9 +34,14 @@ TOOLS_RAN_ON = {
     "gpu-burn": f"a recording of a passing run, and {_STAND_IN}",
     "ib-loopback": f"a recording, and {_STAND_IN}",
     "ib-traffic": _STAND_IN,
+    "megatron-deepseek-v2": "nothing of its own: it shares megatron-gpt's code",
+    "megatron-deepseek-v2-lite": "nothing of its own: it shares megatron-gpt's code",
+    "megatron-gpt": "a recording, and a stand-in script under the real torchrun",
     "nccl-bw": _RECORDED,
     "nvbandwidth": f"a recording, and {_STAND_IN}",
+    "ort-inference": "the real ONNX Runtime, on the CPU",
     "rccl-bw": _STAND_IN,
+    "tensorrt-inference": f"a recording, and {_STAND_IN} that runs the exported model",
 }
 HEALTH_RAN_ON = {
     "gpu-health": "a stub of NVIDIA's driver, and recordings",

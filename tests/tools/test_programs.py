@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import tool_output as out
 from support.cli import shared_data
 
+from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import perftest
 from benchhound.plan.catalogue import built_in
 
@@ -19,7 +20,7 @@ WARNS_THEN_DIES = (
 )
 
 
-@pytest.mark.parametrize("name", [spec.name for spec in built_in() if spec.engine == "tool"])
+@pytest.mark.parametrize("name", [spec.name for spec in built_in() if BIN_DIR in spec.params])
 def test_a_missing_program_is_unsupported_and_says_how_to_get_it(bench, name):
     heard = bench(name, *[TEN_HOSTS] * name.startswith("gpcnet"), gpus=[0, 1])
     assert (heard.outcome, heard.cause) == ("unsupported", "missing_tool")

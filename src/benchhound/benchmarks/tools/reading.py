@@ -23,6 +23,7 @@ class Reading:
     metrics: dict[str, float | str | None] = field(default_factory=dict)  # None is a gap: expected, but not given
     failure: Failure | None = None  # what the output says went wrong, whatever the exit status
     facts: dict[str, Any] = field(default_factory=dict)
+    samples: dict[str, list[float]] = field(default_factory=dict)  # for the metrics that have them
 
 
 def number(given: Any) -> float | None:

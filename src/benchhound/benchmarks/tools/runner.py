@@ -88,7 +88,7 @@ class Program:
         for name, value in reading.metrics.items():
             try:
                 if value is not None:
-                    self._ctx.report(name, value)
+                    self._ctx.report(name, value, reading.samples.get(name))
             except Failure as implausible:
                 failure = failure or implausible
         # The checks above are the evidence. Wrong data then stands, even if the case's next program hangs.
