@@ -8,7 +8,7 @@ from hypothesis import settings
 from support.cli import ROOT, Hound, require
 from support.repository import Repo
 
-pytest_plugins = ["support.rigs.ssh"]
+pytest_plugins = ["support.rigs.ssh", "support.rigs.fabric"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

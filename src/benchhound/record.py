@@ -164,6 +164,10 @@ class Workload:
     mode: Mode | None = None  # without one, the scope decides
     label: str = ""  # its name in a config, such as nccl-bw:gdr-only, which then starts its metrics' keys
 
+    @property
+    def spans_nodes(self) -> bool:
+        return bool(self.mode and self.mode.pattern)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -179,6 +183,7 @@ class Case:
     group: list[DeviceInfo] = field(default_factory=list)  # all the devices of a case that uses several
     team: Team | None = None
     rank: int | None = None  # which of the node's processes it is, in the mode "local"
+    ranks: int = 1  # and how many of those there are
 
 
 @dataclass(frozen=True)

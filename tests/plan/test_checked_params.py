@@ -61,8 +61,6 @@ def config(base, **changes):
         ("disk-benchmark", ["rand_read_runtime=0", "seq_read_runtime=0"], "nothing to measure"),
         ("disk-benchmark", ["block_devices=disk"], "absolute paths"),
         ("nvbandwidth", ["test_cases=--help"], "nvbandwidth -l"),
-        ("gpcnet-network-load-test", ["hosts=a.invalid,b.invalid"], "10 nodes"),
-        ("gpcnet-network-test", ["hosts=a.invalid,-oProxyCommand"], "host names"),
     ],
 )
 def test_a_malformed_parameter_is_bad_input(name, settings, words):

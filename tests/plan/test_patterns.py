@@ -78,12 +78,11 @@ def test_local_processes_get_a_gpu_each_and_one_too_many_is_said():
 
 def test_a_node_that_cannot_take_part_says_why_and_the_others_run():
     wanted = workloads.request(["nccl-bw"], device="cuda").workloads[0]
-    paired = [modes.apply(Mode("mpi", pattern=Pattern("pair-wise")), wanted)]
-    planned = teams.expand(paired, {"a": GPUS, "b": Inventory(), "c": GPUS})
+    paired = modes.apply(Mode("mpi", pattern=Pattern("pair-wise")), wanted)
+    planned = teams.expand(paired, 0, {"a": GPUS, "b": Inventory(), "c": GPUS})
     assert [(case.node, case.blocked.cause) for case in planned if case.blocked] == [("b", "no_gpu")]
-    assert [[[case.node for case in team] for team in each] for each in teams.by_round(planned)] == [[["a", "c"]]]
-    assert [case.blocked.cause for case in teams.expand(paired, {"a": GPUS})] == ["no_partner"]
-    assert cases.expand(paired, "a", GPUS) == []
+    assert [[case.node for case in each] for each in teams.by_round(planned)] == [["a", "c"]]
+    assert [case.blocked.cause for case in teams.expand(paired, 0, {"a": GPUS})] == ["no_partner"]
 
 
 @pytest.mark.parametrize(

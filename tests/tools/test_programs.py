@@ -13,7 +13,6 @@ from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import perftest
 from benchhound.plan.catalogue import built_in
 
-TEN_HOSTS = "hosts=" + ",".join(f"node{number}.invalid" for number in range(10))
 WARNS_THEN_DIES = (
     "10.0%  proc'd: 75 (52000 Gflop/s)   errors: 12  (WARNING!)  temps: 60 C\r"
     "20.0%  proc'd: -1 (9 Gflop/s)   errors: 0  (DIED!)  temps: 60 C\n"
@@ -22,7 +21,7 @@ WARNS_THEN_DIES = (
 
 @pytest.mark.parametrize("name", [spec.name for spec in built_in() if BIN_DIR in spec.params])
 def test_a_missing_program_is_unsupported_and_says_how_to_get_it(bench, name):
-    heard = bench(name, *[TEN_HOSTS] * name.startswith("gpcnet"), gpus=[0, 1])
+    heard = bench(name, gpus=[0, 1])
     assert (heard.outcome, heard.cause) == ("unsupported", "missing_tool")
     assert any(verb in heard.message for verb in ("Install", "Build", "Download"))
 
@@ -166,28 +165,15 @@ def test_hpl_passes_only_with_a_small_residual_of_the_problem_asked_for(bench, o
     assert bench("cpu-hpl", "problemSize=20000").outcome == outcome
 
 
-@pytest.mark.parametrize(
-    ("text", "hosts", "outcome"),
-    [
-        (out.GPCNET, TEN_HOSTS, "ok"),
-        (out.GPCNET, TEN_HOSTS + ",another.invalid", "error"),
-        ("ERROR: this application must be run on at least 10 nodes\n", TEN_HOSTS, "unsupported"),
-        (out.GPCNET.replace("1.25X", "0.0X"), TEN_HOSTS, "error"),
-    ],
-)
-def test_gpcnet_passes_only_on_all_the_nodes(bench, text, hosts, outcome):
-    bench.program("network_load_test", "")
-    bench.program("mpirun", text)
-    assert bench("gpcnet-network-load-test", hosts, "proc_num=2").outcome == outcome
-    assert outcome != "ok" or bench.calls("mpirun")[0].startswith("-np 20 -host node0.invalid:2,node1.invalid:2,")
+def test_gpcnet_refuses_one_node(bench):
+    bench.program("network_load_test", out.GPCNET)
+    heard = bench("gpcnet-network-load-test")
+    assert (heard.outcome, bench.calls("network_load_test")) == ("unsupported", [])
 
 
 def test_every_metric_in_the_recordings_is_declared(bench):
     logs = shared_data("superbench/tool-logs")
-    bench.program("network_test", "")
-    bench.program("mpirun", (logs / "gpcnet_network_test.log").read_text())
     bench.program("nvbandwidth", (logs / "nvbandwidth_results.log").read_text())
-    assert bench("gpcnet-network-test", "hosts=a.invalid,b.invalid").outcome == "ok"
     assert bench("nvbandwidth", gpus=[0]).outcome == "ok"
 
 

@@ -19,6 +19,7 @@ from typing import IO
 import msgspec
 
 from benchhound.backends.backend import Route
+from benchhound.backends.meetings import Offer
 from benchhound.node import output, wire
 from benchhound.node.wire import Job
 from benchhound.record import Record, to_json
@@ -48,7 +49,13 @@ class Finished:
     record: Record
 
 
-Event = Phase | Log | Finished
+@dataclass(frozen=True)
+class Offered:
+    job: Job
+    offer: Offer
+
+
+Event = Phase | Log | Finished | Offered
 
 
 class Garbled(Exception):
@@ -155,6 +162,11 @@ class Connection:
         job = self.waiting.get(str(message.get("case")))
         if job and message["kind"] == "phase":
             return Phase(job, str(message.get("phase"))[:200])
+        if job and message["kind"] == "offer":
+            try:
+                return Offered(job, msgspec.convert(message, Offer))
+            except msgspec.ValidationError as error:
+                raise Garbled(f"The agent sent an offer that cannot be read: {str(error)[:300]}.") from error
         if job and message["kind"] == "log":
             logged = self._logged.get(job.case.id, 0)
             text = str(message.get("text"))[: _LOG_CHARACTERS - logged]

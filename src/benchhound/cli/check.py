@@ -49,5 +49,7 @@ def check(
         measuring.resume(context, resume, json)
     if level not in check.LEVELS:
         raise InputError(f"--level is one of {', '.join(check.LEVELS)}.{did_you_mean(level, check.LEVELS)}")
-    request = check.request(level, device, timeout, expect or [])
+    request = check.request(
+        level, device, timeout, expect or [], several_nodes=not where.is_here and len(where.hosts) != 1
+    )
     measuring.start("check", request, where, output_dir, dry_run, json)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,24 @@ def run(
     profile: options.Profile = False,
     repeat: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Fresh processes for each case.")] = 1,
     timeout: options.Timeout = None,
+    mode: Annotated[
+        str | None, typer.Option(metavar="local|torch.distributed|mpi", help="How each node's processes start.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(metavar="N", help="On each node [default: one for each GPU]")] = None,
+    pattern: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TYPE[,KEY=VALUE]",
+            help="Which nodes run together: all-nodes, pair-wise, k-batch,batch=N, "
+            "topo-aware,ibnetdiscover=FILE, or for the benchmark network, adaptive.",
+        ),
+    ] = None,
+    prefix: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Shell text before each process, such as 'numactl -N {proc_rank}'."),
+    ] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for each process.")] = None,
+    mca: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="An Open MPI parameter.")] = None,
     *,
     where: Where,
     output_dir: options.OutputDir = None,
@@ -41,9 +60,10 @@ def run(
     benchhound run gemm-flops -l 'gpu[01-64]'
     benchhound run llama_v2_7b_16h -d cuda -t eval --accuracy
     benchhound run --command 'python train.py' --repeat 5
+    benchhound run nccl-bw --hosts 'gpu[01-08]' --pattern pair-wise
     """
     from benchhound.cli import measuring
-    from benchhound.plan import workloads
+    from benchhound.plan import modes, workloads
 
     if resume or only_failed:
         measuring.resume(context, resume, json)
@@ -54,4 +74,8 @@ def run(
     request = workloads.request(
         benchmarks or [], settings, command=command, device=device, repeat=repeat, timeout=timeout
     )
+    launched = [
+        modes.from_flags(each, mode, processes, pattern, prefix, env or [], mca or []) for each in request.workloads
+    ]
+    request = replace(request, workloads=launched)
     measuring.start("run", request, where, output_dir, dry_run, json)

@@ -75,7 +75,7 @@ def judge(plan: Plan, records: Iterable[Record], examiners: Sequence[Examiner] =
     for case in plan.cases:
         workload = plan.workloads[case.workload]
         record = latest.get(case.id) or Record.of(case, workload, _NEVER_ARRIVED)
-        absent_hardware = workload.optional and record.cause == "no_gpu"
+        absent_hardware = workload.optional and record.cause in ("no_gpu", "no_partner")
         (skipped if absent_hardware else applying)[case.node].append(record)
     examined = [examine(plan, [record for own in applying.values() for record in own]) for examine in examiners]
     nodes = []
@@ -101,6 +101,7 @@ def _findings(records: list[Record]) -> list[Finding]:
     for record in records:
         if record.outcome is not Outcome.OK:
             whole_node = record.outcome is Outcome.LOST and record.cause != "gpu_gone"
+            whole_node = whole_node or record.cause in causes.OF_THE_NETWORK
             blameless = whole_node or causes.explain(record.cause).kind in ("setup", "benchhound")
             # Out of memory is nobody's fault, but it matters which device was full.
             device = None if blameless and record.outcome is not Outcome.OUT_OF_MEMORY else record.device

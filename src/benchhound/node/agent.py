@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from benchhound.node import keeper, processes, wire
+from benchhound.node import crew, keeper, processes, wire
 from benchhound.node.template import Template
 from benchhound.node.wire import Job
 from benchhound.record import Launch, Outcome, Problem, Record
@@ -67,6 +67,8 @@ class Agent:
                 for request in requests.feed(data):
                     if request["kind"] == "heartbeat":
                         silence = request["silence"]
+                    elif request["kind"] == "letter":
+                        crew.deliver(self._home, request)
                     elif request["kind"] == "run":
                         jobs = map(Job.from_json, request["jobs"])
                         self._steps.extend(list(step) for _, step in groupby(jobs, lambda job: job.case.step))
@@ -92,6 +94,8 @@ class Agent:
         workload = job.workload
         # Repeats are samples of whole processes, so they must not share one import's memory layout.
         can_fork = "torch" in workload.needs and workload.repeat == 1 and workload.launch == Launch()
+        if job.case.rank is not None and workload.mode and (workload.mode.prefix or workload.mode.env):
+            can_fork = False
         from_template = can_fork and not self._template_failed
         ours, theirs = socket.socketpair()
         self._running[ours.fileno()] = _Running(job, ours, from_template)

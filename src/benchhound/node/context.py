@@ -13,6 +13,7 @@ from benchhound.node import wire
 from benchhound.record import DeviceInfo, Measurement, Metric, Outcome
 
 if TYPE_CHECKING:
+    from benchhound.node.crew import Crew
     from benchhound.node.device import Device
 
 
@@ -51,6 +52,7 @@ class Context:
         self.job = job
         self.benchmark = job.workload.benchmark
         self.group = job.case.group or [job.case.device]  # the devices that this process can see
+        self.crew: Crew | None = None  # once the case has looked for its ranks or its team
         self._declared = job.workload.metrics
         self._send = send
         self._open_device = open_device

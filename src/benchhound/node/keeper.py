@@ -166,6 +166,8 @@ class _Keeper:
             self._facts.update(message["facts"])
         elif message["kind"] == "failure":
             self._first_failure = Problem(Outcome(message["outcome"]), message["cause"], message["message"])
+        elif message["kind"] == "offer":
+            self._send(**message)
         elif message["kind"] == "finish":
             self._finish = message
 

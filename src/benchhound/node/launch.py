@@ -8,16 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchhound.node import processes, worker
+from benchhound.node import crew, prefix, processes, worker
 from benchhound.node.wire import Job
-from benchhound.record import to_json
-
-_START_WORKER = """\
-import sys
-sys.path[:] = [sys.argv[1]] + [entry for entry in sys.path if entry]
-from benchhound.node.worker import main
-main(sys.argv[2], int(sys.argv[3]))
-"""
+from benchhound.record import Mode, to_json
 
 
 def start_worker(job: Job, home: Path, scratch: Path, forked: bool, close: list[int]) -> tuple[int, dict[int, str]]:
@@ -28,12 +21,12 @@ def start_worker(job: Job, home: Path, scratch: Path, forked: bool, close: list[
         processes.die_with_parent()
         os.dup2(pipes["stdout"][1], 1)
         os.dup2(pipes["stderr"][1], 2)
-        _enter_environment(job, scratch)
+        _enter_environment(job, home, scratch)
         if forked:
             os.chdir(scratch)
             worker.work(job, pipes["reports"][1])
         else:
-            _replace_process(job, home, scratch, pipes["reports"][1])
+            _replace_process(job, scratch, pipes["reports"][1])
 
     pid = processes.spawn(become_worker, close=[*close, *(ours for ours, _ in pipes.values())])
     for _, theirs in pipes.values():
@@ -41,7 +34,7 @@ def start_worker(job: Job, home: Path, scratch: Path, forked: bool, close: list[
     return pid, {ours: name for name, (ours, _) in pipes.items()}
 
 
-def _enter_environment(job: Job, scratch: Path) -> None:
+def _enter_environment(job: Job, home: Path, scratch: Path) -> None:
     launch, device = job.workload.launch, job.case.device
     tempfile.tempdir = None  # a fork has cached the agent's
     os.environ.update(
@@ -56,17 +49,28 @@ def _enter_environment(job: Job, scratch: Path) -> None:
     os.environ.update(launch.env)
     for name, folders in launch.prepend.items():
         os.environ[name] = os.pathsep.join(filter(None, [*folders, os.environ.get(name)]))
+    if job.inbox:
+        os.environ[crew.INBOX] = str(crew.inbox(home, job.inbox))
+    if local := _local_process(job):
+        os.environ.update(prefix.environment(*local))
 
 
-def _replace_process(job: Job, home: Path, scratch: Path, reports: int) -> None:
-    launch = job.workload.launch
-    if job.workload.entry:
+def _local_process(job: Job) -> tuple[Mode, int, int] | None:
+    mode, rank = job.workload.mode, job.case.rank
+    return (mode, rank, job.case.ranks) if mode and rank is not None else None
+
+
+def _replace_process(job: Job, scratch: Path, reports: int) -> None:
+    launch, mode = job.workload.launch, job.workload.mode
+    if job.workload.entry or (mode and mode.has_ranks):
         job_file = scratch / ".job.json"
         job_file.write_text(to_json(job))
         os.set_inheritable(reports, True)
-        argv = [launch.python or sys.executable, "-c", _START_WORKER, str(home / "code"), str(job_file), str(reports)]
+        argv = prefix.python(worker.__name__, job_file, reports, interpreter=launch.python)
     else:
         argv = ["/bin/sh", "-c", job.workload.params["command"]]
+    if local := _local_process(job):
+        argv = prefix.before(argv, *local)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
         signal.signal(number, signal.SIG_DFL)
     try:

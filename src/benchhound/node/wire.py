@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from benchhound.record import Case, DeviceInfo, Launch, Metric, Mode, Pattern, Team, Workload, to_json
@@ -55,13 +56,22 @@ def _decode(line: bytearray) -> Message:
     return {"kind": "noise", "text": line.decode(errors="replace")}
 
 
-@dataclass(frozen=True)
-class Meeting:
-    """How the nodes of a team find one another. It is made afresh for each attempt, and never stored."""
+class Tail:
+    """The messages that are appended to a file, which need not exist yet."""
 
-    key: str
-    addresses: list[str]  # the leader's, the likeliest first
-    nodes: list[str]  # by position; only the leader is given more than the first
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._decoder = Decoder()
+
+    def read(self) -> list[Message]:
+        if not self._path.exists():
+            return []
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            data = file.read()
+        self._offset += len(data)
+        return self._decoder.feed(data)
 
 
 @dataclass(frozen=True)
@@ -70,12 +80,12 @@ class Job:
 
     case: Case
     workload: Workload
-    meeting: Meeting | None = None
+    inbox: str = ""  # for a case of a team: names its letters, afresh for each attempt
 
     @classmethod
     def from_json(cls, data: Message) -> Job:
         case, workload = data["case"], data["workload"]
-        mode, team, meeting = workload["mode"], case["team"], data["meeting"]
+        mode, team = workload["mode"], case["team"]
         in_workload = {
             "metrics": [Metric(**metric) for metric in workload["metrics"]],
             "launch": Launch(**workload["launch"]),
@@ -86,4 +96,4 @@ class Job:
             "group": [DeviceInfo(**each) for each in case["group"]],
             "team": team and Team(**team),
         }
-        return cls(Case(**{**case, **in_case}), Workload(**{**workload, **in_workload}), meeting and Meeting(**meeting))
+        return cls(Case(**{**case, **in_case}), Workload(**{**workload, **in_workload}), data["inbox"])

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchhound.node import endings, nvml, processes, wire
-from benchhound.node.context import Context, Failure
+from benchhound.node.context import Context, Failure, Unsupported
 from benchhound.node.wire import Job
 from benchhound.record import DeviceInfo, Outcome
 
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from benchhound.node.device import Device
 
 
-def main(job_file: str, reports: int) -> None:
-    work(Job.from_json(json.loads(Path(job_file).read_text())), reports)
+def main(job_file: str, reports: str) -> None:
+    work(Job.from_json(json.loads(Path(job_file).read_text())), int(reports))
     processes.flush_output()
     os._exit(0)  # the results are out, and an orderly shutdown can hang on a thread or a driver
 
@@ -60,11 +60,20 @@ def _run(job: Job, ctx: Context) -> None:
         ctx.phase("waiting for the GPU to go idle")
         waits = {gpu.id: nvml.wait_until_idle(gpu.id) for gpu in ctx.group}
         ctx.note(**({"before": waits} if job.case.group else waits[job.case.device.id]))
+    if not job.workload.entry:
+        from benchhound.node.ranks import leader
+
+        leader.run_program(ctx, ["/bin/sh", "-c", job.workload.params["command"]])
+        return
     ctx.phase("importing")
     module, _, name = job.workload.entry.partition(":")
     function = getattr(importlib.import_module(module), name)
     ctx.phase("running")
     function(ctx, **job.workload.params)
+    if job.workload.mode and job.workload.mode.has_ranks and not ctx.crew:
+        raise Unsupported(
+            f"{ctx.benchmark} started no ranks, so it ran alone. With these parameters, use the mode local."
+        )
     ctx._require_evidence()
 
 

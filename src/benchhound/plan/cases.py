@@ -12,16 +12,19 @@ _UNSEEN = DeviceInfo("cpu")
 
 
 def expand(workloads: list[Workload], node: str, inventory: Inventory) -> list[Case]:
-    """What the node runs alone. `teams.expand` lists the cases of workloads that have a pattern."""
+    """A workload with a pattern gets one case, which stands for those that `teams` will plan among all the nodes."""
     cases, steps = [], count()
     # Repeats are the outer loop, so that a drifting machine treats all workloads alike.
     for repeat in range(max(workload.repeat for workload in workloads)):
         for index, workload in enumerate(workloads):
             mode = workload.mode
-            if repeat >= workload.repeat or (mode and mode.pattern):
+            if repeat >= workload.repeat:
+                continue
+            if workload.spans_nodes:
+                cases.append(part_of(workload, index, node, inventory, repeat))
                 continue
             together = next(steps)
-            for case in of_workload(workload, index, node, inventory, repeat):
+            for case in _of_workload(workload, index, node, inventory, repeat):
                 # A busy CPU would starve the threads that feed the GPUs.
                 alone = workload.scope == "devices_in_turn" or not case.device.is_gpu
                 if mode and case.rank is not None:
@@ -39,7 +42,13 @@ def unseen(workloads: list[Workload], node: str) -> list[Case]:
     ]
 
 
-def of_workload(workload: Workload, index: int, node: str, inventory: Inventory, repeat: int) -> list[Case]:
+def part_of(workload: Workload, index: int, node: str, inventory: Inventory, repeat: int) -> Case:
+    """The node's part in a workload that spans nodes, before it has a team."""
+    own = _of_workload(workload, index, node, inventory, repeat)
+    return next((case for case in own if case.blocked), own[0])
+
+
+def _of_workload(workload: Workload, index: int, node: str, inventory: Inventory, repeat: int) -> list[Case]:
     mode, scope = workload.mode, workload.scope
     if mode and mode.has_ranks and (scope != "node" or not workload.entry):
         scope = "all_devices"
@@ -65,7 +74,10 @@ def of_workload(workload: Workload, index: int, node: str, inventory: Inventory,
         Outcome.UNSUPPORTED, "no_gpu", f"{processes} processes need a GPU each, and there are {len(gpus)}."
     )
     cases += [Case("", node, index, DeviceInfo("cuda", "cuda"), repeat, 0, too_few)] * (processes - len(cases))
-    return [replace(case, id=f"{stem}-rank{rank}-{repeat}", rank=rank) for rank, case in enumerate(cases[:processes])]
+    return [
+        replace(case, id=f"{stem}-rank{rank}-{repeat}", rank=rank, ranks=processes)
+        for rank, case in enumerate(cases[:processes])
+    ]
 
 
 def relocate(case: Case, inventory: Inventory) -> Case:

@@ -15,8 +15,9 @@ from benchhound.spec import ENGINE
 
 NAMES = ("local", "torch.distributed", "mpi")
 _MOST_PROCESSES = 4096
+_ONLY_ACROSS_NODES = ("gpcnet-network-test", "gpcnet-network-load-test")
 # The vendors' programs that can work with others. Any other runs in the mode "local".
-_TOOLS_WITH_RANKS = ("nccl-bw", "rccl-bw", "gpcnet-network-test", "gpcnet-network-load-test", "ib-traffic")
+_TOOLS_WITH_RANKS = ("nccl-bw", "rccl-bw", "ib-traffic", *_ONLY_ACROSS_NODES)
 _PATTERN_KEYS = {"k-batch": ("batch",), "topo-aware": ("ibnetdiscover", "ibstat", "min_dist", "max_dist")}
 
 
@@ -28,6 +29,9 @@ def apply(mode: Mode, workload: Workload) -> Workload:
         raise InputError(f"The number of processes on a node is from 1 to {_MOST_PROCESSES}, not {mode.processes}.")
     if mode.pattern and not mode.has_ranks:
         raise InputError("Processes in the mode local never meet. A pattern needs torch.distributed or mpi.")
+    searches = mode.pattern and mode.pattern.type in (patterns.ADAPTIVE, patterns.ADAPTIVE_ALL_PAIRS)
+    if searches and (workload.benchmark != patterns.TRIAL or workload.repeat > 1):
+        raise InputError(f"An adaptive pattern is for the benchmark {patterns.TRIAL}, and repeats what it needs to.")
     if mode.mca and mode.name != "mpi":
         raise InputError(f"MCA parameters are for the mode mpi, not {mode.name}.")
     for name, value in [*mode.env.items(), *mode.mca.items(), ("prefix", mode.prefix)]:
@@ -38,6 +42,8 @@ def apply(mode: Mode, workload: Workload) -> Workload:
             raise InputError(f"The program behind {workload.benchmark} runs by itself. Use the mode local.")
         if mode.name != "mpi":
             raise InputError(f"The program behind {workload.benchmark} takes the mode mpi, not {mode.name}.")
+    if mode.name == "torch.distributed" and not workload.entry:
+        workload = replace(workload, needs=["torch"])
     return replace(workload, mode=replace(mode, pattern=mode.pattern and _checked(mode.pattern)))
 
 
@@ -55,6 +61,8 @@ def from_flags(
     mca: Sequence[str],
 ) -> Workload:
     """With no --mode, the other flags and the workload say which is meant."""
+    if workload.benchmark in _ONLY_ACROSS_NODES and name != "local":
+        pattern = pattern or "all-nodes"
     if name is None and processes is None and pattern is None and not (prefix or env or mca):
         return workload
     if name is None:

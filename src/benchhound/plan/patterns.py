@@ -8,7 +8,11 @@ from pathlib import Path
 from benchhound.plan import topology
 from benchhound.record import Inventory, Pattern
 
-TYPES = ("all-nodes", "pair-wise", "k-batch", "topo-aware")
+# With these two, the locator chooses the groups that run the benchmark TRIAL, as the results come in.
+ADAPTIVE, ADAPTIVE_ALL_PAIRS = "adaptive", "adaptive-all-pairs"
+TRIAL = "network"
+FIXED = ("all-nodes", "pair-wise", "k-batch", "topo-aware")
+TYPES = (*FIXED, ADAPTIVE, ADAPTIVE_ALL_PAIRS)
 
 Group = tuple[str, ...]
 Round = list[Group]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from benchhound.judge import health
 from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
@@ -82,6 +83,9 @@ def software(inventory: Inventory) -> str:
 
 def not_applicable(node: NodeVerdict) -> str:
     names = ", ".join(dict.fromkeys(record.benchmark for record in node.not_applicable))
+    if alone := [record for record in node.not_applicable if record.cause == "no_partner"]:
+        rest = replace(node, not_applicable=[record for record in node.not_applicable if record not in alone])
+        return f"{not_applicable(rest)} The network was not tested: no node like this one took part.".strip()
     if names and node.inventory.gpus:
         return f"Not applicable to this hardware: {names}."
     return f"No GPU was found, so only the CPU and memory were checked. Not run on a GPU: {names}." if names else ""

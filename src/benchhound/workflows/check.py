@@ -8,8 +8,9 @@ from functools import partial
 
 from benchhound.judge import declared, expected, fingerprints, health, routes
 from benchhound.judge.verdict import Examiner
-from benchhound.plan import devices, workloads
+from benchhound.plan import devices, patterns, workloads
 from benchhound.plan.workloads import Request
+from benchhound.record import Mode, Pattern, Workload
 from benchhound.store.run_directory import Manifest
 from benchhound.workflows import expect
 
@@ -60,7 +61,9 @@ _LOADS = {
 LEVELS = {"health": _HEALTH, **{level: [*_HEALTH, *load, *_HEALTH] for level, load in _LOADS.items()}}
 
 
-def request(level: str, device: str, timeout: float | None, expectations: Sequence[str] = ()) -> Request:
+def request(
+    level: str, device: str, timeout: float | None, expectations: Sequence[str] = (), several_nodes: bool = False
+) -> Request:
     """`device` narrows the GPUs. The CPU and host memory are always checked."""
     selector = devices.parse(device)
     gpus = ",".join("cuda" if part in ("auto", "all") else part for part in selector.split(",") if part != "cpu")
@@ -73,7 +76,17 @@ def request(level: str, device: str, timeout: float | None, expectations: Sequen
             if settings == _WITHIN_A_GPU:  # these copies share no bus, so they need not take turns
                 workload = replace(workload, scope="devices")
             suite.append(replace(workload, optional=where == "gpu" and selector in ("auto", "all")))
+    if several_nodes and level != "health":
+        suite.append(_network(level, "auto" if selector == "all" else selector, timeout))
     return Request(expect.apply(expectations, suite))
+
+
+def _network(level: str, device: str, timeout: float | None) -> Workload:
+    """On the GPUs where there are any."""
+    gpus = ",".join(part for part in device.split(",") if part != "cpu")
+    (workload,) = workloads.request([patterns.TRIAL], device=gpus or "cpu", timeout=timeout).workloads
+    pattern = patterns.ADAPTIVE_ALL_PAIRS if level == "full" else patterns.ADAPTIVE
+    return replace(workload, mode=Mode("torch.distributed", pattern=Pattern(pattern)), optional=True)
 
 
 def examiners(manifest: Manifest) -> list[Examiner]:

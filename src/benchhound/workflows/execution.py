@@ -78,12 +78,15 @@ class Execution:
     def _start(self, node: str, found: Inventory | Problem, due: list[Case]) -> None:
         if isinstance(found, Inventory):
             found = self._other_torch(node, found) or found
+        # What spans nodes is left to `network`, but a node that has no team yet can already be missed.
+        own = [case for case in due if not self._run.plan.workloads[case.workload].spans_nodes]
+        own = own if isinstance(found, Inventory) else [case for case in due if not case.team]
         # A case that was blocked when it was planned stays so for that reason.
         now = [
             cases.relocate(case, found)
             if isinstance(found, Inventory)
             else replace(case, blocked=case.blocked or found)
-            for case in due
+            for case in own
         ]
         self._progress.expect(node, sum(not case.blocked for case in now), reached=isinstance(found, Inventory))
         self._fleet.submit(Job(case, self._run.plan.workloads[case.workload]) for case in now)

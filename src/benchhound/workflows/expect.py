@@ -11,6 +11,7 @@ from typing import Any
 
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge import health
+from benchhound.plan import patterns
 from benchhound.record import Workload
 
 _COUNTS = ("gpus", "nvlinks", "pcie_width", "pcie_generation", "ib_ports")
@@ -34,7 +35,7 @@ def apply(given: Sequence[str], suite: list[Workload]) -> list[Workload]:
                 declared[key] = _value(key, text, where)
                 if key not in _OF_THE_HOST and all(workload.benchmark != health.GPU for workload in suite):
                     raise InputError(f"{where}: -d cpu leaves the GPUs out. Drop one of the two.")
-    suite = [_skipping(skipped, workload) for workload in suite]
+    suite = [_skipping(skipped, workload) for workload in suite if workload.benchmark not in skipped]
     return [replace(suite[0], expect=declared), *suite[1:]]
 
 
@@ -81,7 +82,7 @@ def _number(text: str, where: str) -> float:
 
 
 def _checks(text: str, where: str) -> list[str]:
-    known = [name for names in health.CHECKS.values() for name in names]
+    known = [name for names in health.CHECKS.values() for name in names] + [patterns.TRIAL]
     names = [name.strip() for name in text.split(",") if name.strip()]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{where}: the checks are {', '.join(known)}.{did_you_mean(unknown[0], known)}")

@@ -13,7 +13,8 @@ import msgspec
 
 from benchhound.backends import bundle, choice
 from benchhound.backends.backend import Backend, lost
-from benchhound.backends.connection import Finished, Log
+from benchhound.backends.connection import Finished, Log, Offered
+from benchhound.backends.meetings import Meetings
 from benchhound.backends.pool import Pool
 from benchhound.errors import InputError
 from benchhound.judge import health
@@ -42,6 +43,7 @@ class Fleet:
         self._named_python = set(self.nodes) if python else {host.name for host in backend.where.hosts if host.python}
         self._directory, self._progress = directory, progress
         self._pool = Pool(backend, python, bundle.pack(sources))
+        self._meetings = Meetings(self._pool.tell)
         self._discovering: set[str] = set()
         self._quiet: set[str] = set()
         self._blocked: list[Record] = []
@@ -107,9 +109,9 @@ class Fleet:
             yield from self.poll()
 
     def submit(self, jobs: Iterable[Job], quiet: bool = False) -> None:
-        """Each node runs its own in order, after those it already has, and waits for no other node."""
+        """Each node runs its own in order, after those it already has, and waits for no other node but its team's."""
         by_node = defaultdict(list)
-        for job in jobs:
+        for job in self._meetings.seat(jobs):
             if quiet:
                 self._quiet.add(job.case.id)
             if job.case.blocked:
@@ -130,7 +132,7 @@ class Fleet:
         for event in self._pool.poll():
             case = event.job.case
             if isinstance(event, Finished):
-                record = self._log(case, event.record)
+                record = self._log(case, self._meetings.leave(event.job, event.record))
                 if case.id not in self._quiet:
                     self._progress.finished(record)
                 self._quiet.discard(case.id)
@@ -139,6 +141,8 @@ class Fleet:
                     self.found[case.node] = _inventory(record)
                 else:
                     records.append(record)
+            elif isinstance(event, Offered):
+                self._meetings.offer(event.job, event.offer)
             elif isinstance(event, Log):
                 run_directory.append_log(self._directory, case, event.text)
             elif case.id not in self._quiet:

@@ -15,7 +15,7 @@ from benchhound.report.subject import Subject
 from benchhound.store import files, summary
 from benchhound.store.run_directory import RECORDS, REPORT, SUMMARY, Manifest, RunDirectory
 from benchhound.store.where import Where
-from benchhound.workflows import check
+from benchhound.workflows import check, network
 from benchhound.workflows.execution import Execution, done
 from benchhound.workflows.fleet import Fleet
 
@@ -82,14 +82,16 @@ def _measure(run: RunDirectory, where: Where, progress: Progress) -> None:
         return
     if where.is_here:
         where = replace(where, python=run.manifest.python)
-    # Any node may yet be needed for a second opinion.
-    wanted = list(run.plan.nodes) if _compares_speeds(run.manifest) else due
+    # Any node may yet be needed for a second opinion, or as a partner.
+    needs_all = _compares_speeds(run.manifest) or any(workload.spans_nodes for workload in run.plan.workloads)
+    wanted = list(run.plan.nodes) if needs_all else due
     with Fleet.open(where, run.sources(), run.path, progress, wanted) as fleet:
         execution = Execution(run, fleet, progress)
         execution.run_missing()
         while again := _second_opinions(run):
             progress.say("A device looks a little slow. Measuring again, to be sure.")
             execution.run_more(again)
+        network.run_missing(run, fleet, progress)
 
 
 def _second_opinions(run: RunDirectory) -> list[Case]:

@@ -3,10 +3,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound import Context, Metric, Unsupported, benchmark
 from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number, whole_lines
+from benchhound.node.crew import Crew
 
 GPCNET = runner.Tool(
     "Build github.com/netbench/GPCNET with your MPI and give -p bin_dir= its folder.", r"Tests (v\d\S*)"
@@ -30,11 +31,9 @@ _ROWS = {
     },
 }
 _PARAMS = [
-    Param("hosts", [], "The nodes on which mpirun starts it. Each needs the program at the same path."),
-    Param("proc_num", 1, "Ranks on each node.", minimum=1),
     BIN_DIR,
 ]
-_VERIFIED = "It must have run on all the nodes named, and every row must have a value. Too few nodes never pass."
+_VERIFIED = "It must have run on all the nodes of its group, and every row must have a value. Too few nodes never pass."
 
 
 @benchmark(
@@ -47,12 +46,11 @@ _VERIFIED = "It must have run on all the nodes named, and every row must have a 
     ],
     scope="node",
     timeout=1800,
-    check=lambda given: _check_hosts(given["hosts"], least=2),
     verified=_VERIFIED,
 )
 def network_test(ctx: Context, **given: Any) -> None:
     """MPI latency and bandwidth between two or more nodes, by GPCNet."""
-    _measure(ctx, "network_test", **given)
+    _measure(ctx, "network_test", 2, **given)
 
 
 @benchmark(
@@ -61,17 +59,11 @@ def network_test(ctx: Context, **given: Any) -> None:
     metrics=[Metric("<pattern>_x_<avg|99%>", "x", "lower")],
     scope="node",
     timeout=3600,
-    check=lambda given: _check_hosts(given["hosts"], least=10),
     verified=_VERIFIED,
 )
 def network_load_test(ctx: Context, **given: Any) -> None:
     """How much congestion slows MPI traffic between ten or more nodes, by GPCNet."""
-    _measure(ctx, "network_load_test", **given)
-
-
-def argv(mpirun: str, hosts: list[str], ranks: int) -> list[str]:
-    """What goes before the program, which takes no arguments. Open MPI and MPICH both read it."""
-    return [mpirun, "-np", str(len(hosts) * ranks), "-host", ",".join(f"{host}:{ranks}" for host in hosts)]
+    _measure(ctx, "network_load_test", 10, **given)
 
 
 def parse(text: str, program: str, nodes: int) -> Reading:
@@ -79,7 +71,7 @@ def parse(text: str, program: str, nodes: int) -> Reading:
         return Reading(failure=Unsupported(f"{program} needs {refusal[1]} different nodes, and MPI gave it fewer."))
     ran_on = re.search(r"Test with \d+ MPI ranks \((\d+) nodes\)", text)
     if not ran_on or ran_on[1] != str(nodes):
-        raise Unreadable(f"it does not say that it ran on the {nodes} nodes named")
+        raise Unreadable(f"it does not say that it ran on the {nodes} nodes")
     rows = _ROWS[program]
     reading = Reading({f"{metric}_{figure}": None for metric in rows.values() for figure in ("avg", "99%")})
     # The load test's earlier tables have rows of the same names.
@@ -96,15 +88,8 @@ def parse(text: str, program: str, nodes: int) -> Reading:
     return reading
 
 
-def _check_hosts(hosts: list[str], least: int) -> None:
-    if len(set(hosts)) < least:
-        raise ValueError(f"it needs {least} nodes or more, and -p hosts= names {len(set(hosts))}.")
-    if odd := [host for host in hosts if not re.fullmatch(r"\w[\w.-]*", host, re.A)]:
-        raise ValueError(f"hosts takes host names, not '{odd[0]}'.")
-
-
-def _measure(ctx: Context, name: str, hosts: list[str], proc_num: int, bin_dir: str | None) -> None:
-    program = runner.Program(ctx, GPCNET, name, bin_dir)
-    hosts = list(dict.fromkeys(hosts))
-    launcher = argv(runner.mpirun(), hosts, proc_num)
-    program.run([], lambda text: parse(text, name, len(hosts)), launcher=launcher, env=runner.MPI_AS_ROOT)
+def _measure(ctx: Context, name: str, least: int, bin_dir: str | None) -> None:
+    program, nodes = runner.Program(ctx, GPCNET, name, bin_dir), Crew.of(ctx).size
+    if nodes < least:
+        raise Unsupported(f"{name} needs {least} nodes or more, and has {nodes}. Name them with --hosts.")
+    program.run_in_ranks([], lambda text, _: parse(text, name, nodes))

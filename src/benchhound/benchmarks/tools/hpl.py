@@ -11,6 +11,7 @@ from benchhound.benchmarks.shared_params import BIN_DIR, NUMA
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number, whole_lines
 from benchhound.node import host
+from benchhound.node.ranks import mpirun
 
 HPL = runner.Tool(
     "Build HPL (netlib.org/benchmark/hpl) or get your CPU vendor's, and give -p bin_dir= its folder.",
@@ -51,7 +52,7 @@ def cpu_hpl(
 ) -> None:
     """Solve a dense system in fp64 on the CPU with the HPL program."""
     program = runner.Program(ctx, HPL, _PROGRAMS[cpu_arch], bin_dir)
-    launcher = argv(runner.mpirun(), proc_num) if proc_num > 1 else []
+    launcher = argv(mpirun.find(), proc_num) if proc_num > 1 else []
     runner.bind(numa)
     order = problemSize or math.isqrt(host.free_memory() // 4 // 8)
     threads = max(1, (coreCount or len(os.sched_getaffinity(0))) // proc_num)
@@ -59,12 +60,12 @@ def cpu_hpl(
     env = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL", "BLIS")}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "HPL.dat").write_text(input_file(order, blockSize, proc_num))
-        program.run([], lambda text: parse(text, order), launcher=launcher, env=env | runner.MPI_AS_ROOT, cwd=folder)
+        program.run([], lambda text: parse(text, order), launcher=launcher, env=env | mpirun.AS_ROOT, cwd=folder)
 
 
-def argv(mpirun: str, ranks: int) -> list[str]:
+def argv(launcher: str, ranks: int) -> list[str]:
     """What goes before the program, which takes no arguments. A rank bound to a core would run its threads there."""
-    return [mpirun, "-np", str(ranks), "--bind-to", "none"]
+    return [launcher, "-np", str(ranks), "--bind-to", "none"]
 
 
 def input_file(order: int, block: int, ranks: int) -> str:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import partial
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
@@ -60,13 +61,13 @@ _VERIFIED = "The program compares every size's result with the expected data, un
 
 @benchmark("nccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", check=check_byte_range, verified=_VERIFIED)
 def nccl_bw(ctx: Context, **given: Any) -> None:
-    """Bandwidth of collectives between this node's GPUs, by nccl-tests."""
+    """Bandwidth of collectives between GPUs, by nccl-tests."""
     _measure(ctx, NCCL_TESTS, given)
 
 
 @benchmark("rccl-bw", params=_PARAMS, metrics=_METRICS, scope="all_devices", check=check_byte_range, verified=_VERIFIED)
 def rccl_bw(ctx: Context, **given: Any) -> None:
-    """Bandwidth of collectives between this node's GPUs, by rccl-tests."""
+    """Bandwidth of collectives between GPUs, by rccl-tests."""
     _measure(ctx, RCCL_TESTS, given)
 
 
@@ -91,7 +92,7 @@ def parse(text: str, operation: str, ranks: int, in_place: bool = False) -> Read
                 reading.metrics[f"{operation}_{cells[0]}_{name}"] = number(both[in_place]) if both[1:] else None
     summary = re.search(r"^# Out of bounds values\s*: (\d+) (OK|FAILED)", text, re.M)
     if wrong or (summary and (summary[2] != "OK" or summary[1] != "0")):
-        reading.failure = WrongAnswer(f"{operation} between {ranks} GPUs gave wrong values. The log shows the sizes.")
+        reading.failure = WrongAnswer(f"{operation} gave wrong values. The log shows the sizes.")
     elif not summary:
         raise Unreadable("it stops before its summary")
     elif (seen := len(set(re.findall(r"^#\s+Rank\s+(\d+) ", text, re.M)))) != ranks:
@@ -114,16 +115,29 @@ def _columns(names: list[str], cells: list[str]) -> dict[str, list[str]]:
 def _measure(ctx: Context, tool: runner.Tool, given: dict[str, Any]) -> None:
     programs = {name: runner.Program(ctx, tool, _PROGRAMS[name], given["bin_dir"]) for name in given["operation"]}
     selected = len(runner.gpus(ctx, next(iter(programs.values()))))
+    os.environ.setdefault("NCCL_DEBUG_FILE", "/dev/stderr")  # or NCCL logs in the middle of the table's rows
+    runner.bind(given["numa"])
+    if runner.in_ranks(ctx):
+        _measure_in_ranks(ctx, programs, {**given, "ngpus": given["ngpus"] or 1})
+        return
     ranks = given["ngpus"] or selected
     if not 2 <= ranks <= selected:
         raise Unsupported(f"A collective takes from 2 GPUs up to the {selected} selected, and ngpus is {ranks}.")
-    runner.bind(given["numa"])
     ctx.note(world_size=ranks, data_checked=bool(given["check"]))
     words = argv({**given, "ngpus": ranks})
-    # NCCL logs to stdout, in the middle of the table's rows.
-    env = {"NCCL_DEBUG_FILE": os.environ.get("NCCL_DEBUG_FILE", "/dev/stderr")}
 
     def measure(name: str) -> None:
-        programs[name].run(words, lambda text: parse(text, name, ranks, given["in_place"]), env=env)
+        programs[name].run(words, lambda text: parse(text, name, ranks, given["in_place"]))
 
     runner.for_each(programs, measure)
+
+
+def _measure_in_ranks(ctx: Context, programs: dict[str, runner.Program], given: dict[str, Any]) -> None:
+    """A build without MPI=1 makes each process a world of its own, which `parse` refuses."""
+    ctx.note(data_checked=bool(given["check"]))
+
+    def read(name: str, text: str, processes: int) -> Reading:
+        return parse(text, name, processes * given["ngpus"], given["in_place"])
+
+    for name, program in programs.items():
+        program.run_in_ranks(argv(given), partial(read, name), given["ngpus"])

@@ -2,11 +2,12 @@ from __future__ import annotations
 
 import os
 import re
-import socket
+import signal
+import subprocess
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
+from itertools import groupby, permutations, product
 from pathlib import Path
 from typing import Callable
 
@@ -15,6 +16,10 @@ from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
 from benchhound.node import host
+from benchhound.node.context import Failure
+from benchhound.node.crew import Crew
+from benchhound.node.ranks import address, layout
+from benchhound.record import Outcome
 
 PERFTEST = runner.Tool(
     "Install the package perftest (apt install perftest, dnf install perftest).", r"Version: (\S+)", "--version"
@@ -24,7 +29,10 @@ ADAPTERS = Path("/sys/class/infiniband")
 # To GB/s or microseconds. What older versions call MB is MiB.
 _UNITS = {"Gb/sec": 1 / 8, "MiB/sec": 2**20 / 1e9, "MB/sec": 2**20 / 1e9, "usec": 1}
 _COLUMN = re.compile(r"#\w+|[^\s#][^\[\]]*\[[^\]]*\]")
+_SERVER_SECONDS = 2.0  # to end after its client has
 _VERIFIED = "Both ends must exit cleanly and every size must have a value. perftest does not check the data."
+
+Pair = tuple[int, int, int, int]  # the round, the place in it, the server and the client
 
 
 @dataclass(frozen=True)
@@ -93,11 +101,19 @@ def ib_loopback(
         Param("gpu_dev", [], "For GPU memory: the GPU beside each of `ib_dev`.", int, minimum=0),
         Param("iters", 5000, "Messages of each size.", minimum=5),
         Param("bidirectional", False, "Measure bandwidth in both directions at once."),
+        Param(
+            "pattern",
+            "one-to-one",
+            "Between nodes: every two once, or each in turn as the client or the server of all the others.",
+            choices=["one-to-one", "one-to-many", "many-to-one"],
+        ),
+        Param("config", None, "Instead, a file on the first node: a round a line, as server,client;... from 0.", Path),
+        Param("timeout", 120, "Between nodes: seconds for one exchange.", minimum=1),
         BIN_DIR,
     ],
     metrics=[
-        Metric("ib_<verb>_bw_<bytes>_<direction>_<round>_<pair>:<server>_<client>:0", "GB/s", "higher"),
-        Metric("ib_<verb>_lat_<bytes>_<direction>_<round>_<pair>:<server>_<client>:0", "µs", "lower"),
+        Metric("ib_<verb>_bw_<bytes>_<direction>_<round>_<pair>:<server>_<client>:<rail>", "GB/s", "higher"),
+        Metric("ib_<verb>_lat_<bytes>_<direction>_<round>_<pair>:<server>_<client>:<rail>", "µs", "lower"),
     ],
     scope="node",
     timeout=3600,
@@ -112,31 +128,45 @@ def ib_traffic(
     gpu_dev: list[int],
     iters: int,
     bidirectional: bool,
+    pattern: str,
+    config: str | None,
+    timeout: int,
     bin_dir: str | None,
 ) -> None:
-    """RDMA bandwidth or latency between each two of this node's adapters, by perftest."""
+    """RDMA bandwidth or latency between nodes, or on one node between its adapters, by perftest."""
     programs = [runner.Program(ctx, PERFTEST, name, bin_dir) for name in command]
     known = adapters()
     if unknown := [name for name in ib_dev if name not in [path.name for path in ADAPTERS.iterdir()]]:
         raise Unsupported(f"ib_dev={unknown[0]}: the adapters here are {', '.join(known)}.")
     chosen = list(dict.fromkeys(ib_dev)) or _active(ctx, known)
-    if len(chosen) < 2:
+    across_nodes = Crew.of(ctx).size > 1
+    if len(chosen) < 2 and not across_nodes:
         raise Unsupported(f"Traffic needs two adapters, and there is only {chosen[0]}. ib-loopback tests one.")
     if any("gpu" in each for each in direction) and len(gpu_dev) != len(chosen):
         raise Unsupported(f"GPU memory needs -p gpu_dev= with one GPU for each of {', '.join(chosen)}.")
     use_gpu = "--use_rocm" if Path("/dev/kfd").exists() else "--use_cuda"
 
-    def measure(job: tuple[runner.Program, int, str, tuple[int, int, int, int]]) -> None:
-        program, size, way, (round_, pair, first, second) = job
+    def end(program: runner.Program, index: int, memory: str) -> End:
         both_ways = ["-b"] if bidirectional and program.name.endswith("_bw") else []
-        server, client = (
-            End(chosen[index], [*both_ways, *([f"{use_gpu}={gpu_dev[index]}"] if memory == "gpu" else [])])
-            for index, memory in ((first, way[-3:]), (second, way[:3]))
-        )
+        return End(chosen[index], [*both_ways, *([f"{use_gpu}={gpu_dev[index]}"] if memory == "gpu" else [])])
+
+    def between_adapters(job: tuple[runner.Program, int, str, Pair]) -> None:
+        program, size, way, (round_, pair, first, second) = job
+        server, client = end(program, first, way[-3:]), end(program, second, way[:3])
         suffix = f"{way}_{round_}_{pair}:{server.adapter}_{client.adapter}:0"
         _exchange(ctx, program, server, client, size, iters, lambda size: f"{program.name}_{size}_{suffix}")
 
-    runner.for_each(product(programs, msg_size, direction, pairs(len(chosen))), measure)
+    if not across_nodes:
+        runner.for_each(product(programs, msg_size, direction, pairs(len(chosen))), between_adapters)
+        return
+    traffic = _Traffic(ctx, len(chosen), iters, timeout)
+
+    def between_nodes(job: tuple[runner.Program, int, str, list[Pair]]) -> None:
+        program, size, way, round_ = job
+        ends = [(end(program, rail, way[-3:]), end(program, rail, way[:3])) for rail in range(len(chosen))]
+        traffic.run(program, size, way, round_, ends)
+
+    runner.for_each(product(programs, msg_size, direction, traffic.rounds(pattern, config)), between_nodes)
 
 
 def argv(end: End, size: int, iters: int, port: int) -> list[str]:
@@ -164,14 +194,32 @@ def parse(text: str, size: int, metric: Callable[[int], str]) -> Reading:
     return reading
 
 
-def pairs(count: int) -> list[tuple[int, int, int, int]]:
-    """Round, place in the round, server and client: every two adapters once, by the circle method."""
+def pairs(count: int) -> list[Pair]:
+    """Every two once, by the circle method."""
     seats, schedule = list(range(count + count % 2)), []
     for round_ in range(len(seats) - 1):
         facing = [(seats[seat], seats[-1 - seat]) for seat in range(len(seats) // 2)]
         schedule += [(round_, place, *pair) for place, pair in enumerate(p for p in facing if count not in p)]
         seats.append(seats.pop(1))
     return schedule
+
+
+def schedule(pattern: str, count: int) -> list[Pair]:
+    if pattern == "one-to-one":
+        return pairs(count)
+    spokes = [(hub, other - (other > hub), hub, other) for hub, other in permutations(range(count), 2)]
+    return spokes if pattern == "many-to-one" else [(round_, place, other, hub) for round_, place, hub, other in spokes]
+
+
+def read_schedule(text: str, count: int) -> list[Pair]:
+    found = []
+    for round_, line in enumerate(filter(str.strip, text.splitlines())):
+        for place, pair in enumerate(filter(str.strip, line.split(";"))):
+            ends = [int(each) if is_count(each.strip()) else count for each in pair.split(",")]
+            if len(ends) != 2 or ends[0] == ends[1] or max(ends) >= count:
+                raise Unsupported(f"config: '{pair}' is not server,client with two of the nodes 0 to {count - 1}.")
+            found.append((round_, place, ends[0], ends[1]))
+    return found
 
 
 def adapters() -> list[str]:
@@ -196,15 +244,9 @@ def _exchange(
 ) -> None:
     about = f"on {server.adapter}" if server == client else f"from {client.adapter} to {server.adapter}"
     ctx.phase(f"running {program.name} {about}")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    serving = program.start(argv(server, size, iters, port), preexec_fn=_beside(server))
-    # The client does not retry, and a trial connection would use up the server's only one.
-    while not _listening(port):
-        if serving.poll() is not None:
-            raise program.exited(runner.wait(serving), about)
-        time.sleep(0.02)
+    serving, port = _serve(program, server, size, iters)
+    if serving.poll() is not None:
+        raise program.exited(runner.wait(serving), about)
     asked = runner.wait(program.start([*argv(client, size, iters, port), "127.0.0.1"], preexec_fn=_beside(client)))
     if asked.status:
         serving.kill()  # it may still be waiting for this client
@@ -212,6 +254,86 @@ def _exchange(
     program.report(asked, lambda text: parse(text, size, metric), about)
     if served.status:
         raise program.exited(served, f"{about} (the server)")
+
+
+def _serve(program: runner.Program, server: End, size: int, iters: int) -> tuple[subprocess.Popen[bytes], int]:
+    """Returns once it listens on the port, or has ended."""
+    with address.listen("127.0.0.1") as probe:
+        port = probe.getsockname()[1]
+    serving = program.start(argv(server, size, iters, port), preexec_fn=_beside(server))
+    # The client does not retry, and a trial connection would use up the server's only one.
+    while not _listening(port) and serving.poll() is None:
+        time.sleep(0.02)
+    return serving, port
+
+
+class _Traffic:
+    """Rounds between the nodes of a team. Each adapter, or rail, talks to its like on the other node, all at once."""
+
+    def __init__(self, ctx: Context, rails: int, iters: int, timeout: int) -> None:
+        self._ctx, self._iters, self._timeout, self._crew = ctx, iters, timeout, Crew.of(ctx)
+        self._seats = layout.agree(ctx, rails).seats
+        if rails != (most := max(seat.ranks for seat in self._seats)):
+            message = f"This node has {rails} usable adapters, and another has {most}. Name them with -p ib_dev=."
+            raise Failure(message, Outcome.ERROR, "ib_link")
+
+    def rounds(self, pattern: str, config: str | None) -> list[list[Pair]]:
+        planned = schedule(pattern, self._crew.size)
+        if config:
+            (text,) = self._crew.meet(None if self._crew.position else Path(config).read_text("utf-8-sig"))
+            planned = read_schedule(text, self._crew.size)
+            if not any(self._crew.position in pair[2:] for pair in planned):
+                raise Unsupported(f"config gives node {self._crew.position} no partner. Leave the node out, or add it.")
+        elif (team := self._ctx.job.case.team) and len(planned) == 1:  # the launch pattern has made the pairs
+            planned = [(team.round, team.index, 0, 1)]
+        return [list(pairs) for _, pairs in groupby(planned, lambda pair: pair[0])]
+
+    def run(self, program: runner.Program, size: int, way: str, pairs: list[Pair], ends: list[tuple[End, End]]) -> None:
+        """Whatever fails, each node makes both exchanges, so that the team stays in step."""
+        me, rails = self._crew.position, range(len(ends))
+        self._ctx.phase(f"running {program.name} in round {pairs[0][0]}")
+        own = dict.fromkeys(client for _, _, server, client in pairs if server == me)
+        servers = {client: [_serve(program, end, size, self._iters) for end, _ in ends] for client in own}
+        ports = self._crew.exchange({client: [port for _, port in each] for client, each in servers.items()})
+        clients = {
+            server: [
+                program.start(
+                    [*argv(end, size, self._iters, port), self._seats[server].address], preexec_fn=_beside(end)
+                )
+                for (_, end), port in zip(ends, each)
+            ]
+            for server, each in ports.items()
+        }
+        deadline = time.monotonic() + self._timeout
+        asked = {server: [_wait(each, deadline) for each in started] for server, started in clients.items()}
+        told = self._crew.exchange({server: [(e.status, e.text) for e in each] for server, each in asked.items()})
+        deadline = time.monotonic() + _SERVER_SECONDS
+        served = {client: [_wait(each, deadline) for each, _ in started] for client, started in servers.items()}
+
+        def report(job: tuple[Pair, int]) -> None:
+            (round_, place, server, client), rail = job
+            names = self._seats[server].node, self._seats[client].node
+            about = f"from {names[1]} to {names[0]} on {ends[rail][0].adapter}"
+            suffix = f"{way}_{round_}_{place}:{names[0]}_{names[1]}:{rail}"
+            ended = asked[server][rail] if client == me else runner.Ended.of(*told[client][rail])
+            if ended.status == -signal.SIGALRM:
+                message = f"{program.name} {about} did not finish in {self._timeout} s."
+                raise Failure(message, Outcome.TIMED_OUT, "unreachable")
+            program.report(ended, lambda text: parse(text, size, lambda size: f"{program.name}_{size}_{suffix}"), about)
+            if server == me and served[client][rail].status:
+                raise program.exited(served[client][rail], f"{about} (the server)")
+
+        runner.for_each(product([pair for pair in pairs if me in pair[2:]], rails), report)
+
+
+def _wait(process: subprocess.Popen[bytes], deadline: float) -> runner.Ended:
+    """One that is late is killed, and has the status of an alarm."""
+    try:
+        process.wait(max(0, deadline - time.monotonic()))  # it prints far less than a pipe holds
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return replace(runner.wait(process), status=-signal.SIGALRM)
+    return runner.wait(process)
 
 
 def _beside(end: End) -> Callable[[], None] | None:

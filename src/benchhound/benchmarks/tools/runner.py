@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +19,15 @@ from typing import Any, Callable, TypeVar
 from benchhound.benchmarks.tools.reading import Reading, Unreadable
 from benchhound.node import endings, host
 from benchhound.node.context import Context, Failure, Unsupported, WrongAnswer
+from benchhound.node.crew import Crew
 from benchhound.node.output import Output
+from benchhound.node.ranks import leader
 from benchhound.record import DeviceInfo, Outcome
 
 Item = TypeVar("Item")
 
 _MOST_BYTES = 256 << 20  # of each stream, so that a program stuck in a loop cannot fill the node's memory
 _VERSION_SECONDS = 20
-# Containers run as root, which Open MPI refuses unless told twice.
-MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ class Ended:
     status: int
     text: str  # stderr, then stdout: kept apart so that a warning cannot land in the middle of a number
     output: Output
+
+    @classmethod
+    def of(cls, status: int, text: str) -> Ended:
+        output = Output()
+        output.add(text.encode(), is_stdout=False)
+        return cls(status, text, output)
 
 
 class Program:
@@ -69,6 +76,31 @@ class Program:
         """Run it once and report what `parse` reads. `about` tells this run from the case's others."""
         self._ctx.phase(f"running {self.name} {about}".strip())
         self.report(wait(self.start(argv, **options)), parse, about)
+
+    def run_in_ranks(self, argv: Sequence[str], parse: Callable[[str, int], Reading], gpus_each: int = 1) -> None:
+        """Run an MPI program on the case's whole team. `parse` also gets the number of processes."""
+        print(f"$ {shlex.join([self.path, *argv])}", flush=True)
+        crew, failure = Crew.of(self._ctx), None
+        with tempfile.NamedTemporaryFile() as output:
+            try:
+                processes = leader.run_program(
+                    self._ctx, ["env", "LC_ALL=C", self.path, *argv], Path(output.name), gpus_each
+                )
+            except Failure as error:
+                processes, failure = 0, error
+            text = output.read(_MOST_BYTES).decode(errors="replace")
+        print(text, end="", flush=True)
+        if failure:
+            with contextlib.suppress(Unreadable):  # it may have said why it failed
+                failure = parse(text, processes).failure or failure
+            raise failure
+        # Only rank 0 prints the results, which hold for every node.
+        if crew.position:
+            metrics = crew.meet()[0]
+            self.report(Ended.of(0, ""), lambda _: Reading(metrics))
+        else:
+            self.report(Ended.of(0, text), lambda text: parse(text, processes))
+            crew.meet(parse(text, processes).metrics)
 
     def report(self, ended: Ended, parse: Callable[[str], Reading], about: str = "") -> None:
         """Passes only if the exit status, the program's own checks and every expected value all allow it."""
@@ -124,10 +156,6 @@ def find(name: str, how_to_get: str, bin_dir: str | None = None) -> str:
     raise Failure(f"{where}. {how_to_get}", Outcome.UNSUPPORTED, "missing_tool")
 
 
-def mpirun() -> str:
-    return find("mpirun", "Install the MPI that the program was built with.")
-
-
 def wait(process: subprocess.Popen[bytes]) -> Ended:
     """Its output goes to the case's log as it arrives, so that a hang leaves a trace."""
     assert process.stdout and process.stderr
@@ -164,6 +192,10 @@ def for_each(items: Iterable[Item], measure: Callable[[Item], None]) -> None:
         gravest = max(failures, key=lambda each: (each.outcome is Outcome.WRONG_ANSWER, each.outcome.failed))
         others = f" ({len(failures) - 1} more did not pass: see the log.)" if failures[1:] else ""
         raise Failure(f"{gravest}{others}", gravest.outcome, gravest.cause)
+
+
+def in_ranks(ctx: Context) -> bool:
+    return bool(ctx.job.workload.mode and ctx.job.workload.mode.has_ranks)
 
 
 def gpus(ctx: Context, program: Program) -> list[DeviceInfo]:

@@ -14,6 +14,7 @@ from benchhound.judge.fleet import evidence, noise, parts, wording
 from benchhound.judge.fleet.noise import Series, grouped
 from benchhound.judge.metric_names import is_bookkeeping
 from benchhound.judge.verdict import Finding, RunVerdict, Verdict
+from benchhound.plan import patterns
 from benchhound.record import Outcome, Plan, Record
 
 _CLEARLY_SLOW = 0.87  # a passing disturbance can cost a process this much
@@ -75,6 +76,7 @@ def unsettled(records: list[Record]) -> list[Record]:
 def compare(records: list[Record]) -> tuple[list[Slow], dict[tuple[str, str], float]]:
     """What is slow, and what the peers lead one to expect, by case and metric."""
     measured = sorted((record for record in records if record.outcome is Outcome.OK), key=lambda record: record.case)
+    measured = [record for record in measured if record.benchmark != patterns.TRIAL]  # a pair's speed is no one node's
     slow: list[Slow] = []
     expected: dict[tuple[str, str], float] = {}
     for places in grouped(map(_hardware, measured)).values():

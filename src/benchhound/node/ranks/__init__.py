@@ -1,4 +1,6 @@
-"""Runs one function in several ranks, as one case.
+"""Runs one function or command in several ranks: one case on each node that has some.
 
-worker (`leader`) -> torchrun (`launcher`) -> ranks (`member`), which work through a `World`
+worker (`leader`) -> `torchrun` or `mpirun` -> ranks (`member`), which work through a `World`
+
+The workers of a team agree on a `Layout` through their `Crew`.
 """

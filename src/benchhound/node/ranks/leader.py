@@ -1,108 +1,150 @@
-"""Starts a case's ranks, hears what each reports, and makes one result of it."""
+"""Starts this node's ranks, hears what each reports, and makes one result of it."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import tempfile
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
 
-from benchhound.node import endings, host, wire
+from benchhound.node import endings, host, prefix, processes, wire
 from benchhound.node.context import Context, Failure, Unsupported
+from benchhound.node.crew import POLL_SECONDS, Crew
 from benchhound.node.output import Output
-from benchhound.node.ranks import launcher
-from benchhound.record import Outcome, to_json
+from benchhound.node.ranks import layout, mpirun, scripts, torchrun
+from benchhound.record import Outcome, Problem, to_json
 
 _CPU_RANKS = 2
-_POLL_SECONDS = 0.02
-_CRASH_SECONDS = 1.0  # an error may only be the echo of a crash, which torchrun takes a moment to see
+# An error may only be the echo of a crash, which takes a moment to be seen here, and longer on another node.
+_CRASH_SECONDS = 1.0
+_ECHO_SECONDS = 5.0
+_ECHO = re.compile(
+    r"Connection (closed|reset|refused)|Broken pipe|ncclRemoteError|remote process exit|DistNetworkError"
+)
 
 
 def run(ctx: Context, ngpus: int | None, function: Callable[..., None], **params: Any) -> None:
-    """Call the top-level `function(ctx, world, **params)` in each rank.
+    """Call the top-level `function(ctx, world, **params)` in each rank, on every node of the case's team.
 
-    Every rank must verify and report. The metrics that count are rank 0's. Call this before `ctx.device`.
+    Every rank must verify and report. The node's first rank gives the metrics. Call this before `ctx.device`.
     """
-    size = _size(ctx, ngpus)
-    ctx.phase("starting the ranks")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        entry = f"{function.__module__}:{function.__name__}"
-        task = {"job": ctx.job, "entry": entry, "params": params, "meeting_place": launcher.meeting_place(folder)}
-        (folder / "task.json").write_text(to_json(task))
-        _Leader(ctx, size, folder).lead()
+    import torch.distributed as dist
+
+    count = ranks_here(ctx, ngpus)
+    if not dist.is_available():
+        raise Unsupported("This torch was built without torch.distributed.")
+    with tempfile.TemporaryDirectory() as folder:
+        task = {
+            "job": ctx.job,
+            "entry": f"{function.__module__}:{function.__name__}",
+            "params": params,
+            "meeting_place": "env://" if Crew.of(ctx).size > 1 else f"file://{folder}/store",
+        }
+        Path(folder, "task.json").write_text(to_json(task))
+        _Leader(ctx, count, Path(folder)).lead()
     ctx.verify(True, "")  # each rank has verified its own part
 
 
-def _size(ctx: Context, ngpus: int | None) -> int:
-    import torch.distributed as dist
+def run_program(ctx: Context, argv: Sequence[str], output: Path | None = None, gpus_each: int = 1) -> int:
+    """Run a program in each rank, and fail unless all exit with 0. Returns how many there were on all the nodes.
 
+    The stdout of this node's first rank goes to `output`, or else is this process's.
+    """
+    count = layout.mode_of(ctx).processes or (len(ctx.group) // gpus_each or 1 if ctx.group[0].is_gpu else None)
+    count = count or ranks_here(ctx, None)
+    with tempfile.TemporaryDirectory() as folder:
+        return _Leader(ctx, count, Path(folder), argv, output).lead()
+
+
+def ranks_here(ctx: Context, ngpus: int | None) -> int:
+    wanted, alone = layout.mode_of(ctx).processes or ngpus, Crew.of(ctx).size == 1
     gpus = [gpu for gpu in ctx.group if gpu.is_gpu]
-    if gpus and len(gpus) < (ngpus or 2):
-        message = f"This needs {ngpus or 'at least 2'} GPUs, and has {len(gpus)}."
+    if gpus and len(gpus) < (wanted or 1 + alone):
+        message = f"This needs {wanted or 'at least 2'} GPUs, and has {len(gpus)}."
         raise Failure(message, Outcome.UNSUPPORTED, "no_gpu")
     if any(gpu.id.startswith("MIG") for gpu in gpus):
         raise Failure("Collectives need whole GPUs, and these are MIG instances.", Outcome.UNSUPPORTED, "no_gpu")
-    if not dist.is_available():
-        raise Unsupported("This torch was built without torch.distributed.")
-    return ngpus or len(gpus) or _CPU_RANKS
+    return wanted or len(gpus) or (_CPU_RANKS if alone else 1)
 
 
 @dataclass
 class _Member:
-    rank: int = -1
+    rank: int
+    reports: wire.Tail
     arrived: bool = False
     joined: bool = False
     finished: bool = False
-    phase: str = ""
+    phase: str = "running"
     phases: int = 0
-    heard: int = 0  # bytes of its file
-    decoder: wire.Decoder = field(default_factory=wire.Decoder)
 
 
 class _Leader:
-    def __init__(self, ctx: Context, size: int, folder: Path) -> None:
-        self._ctx = ctx
-        self._size = size
-        self._folder = folder
-        self._members: dict[Path, _Member] = {}
+    """`program` is what the ranks run, if it is not `member`."""
+
+    def __init__(
+        self, ctx: Context, count: int, folder: Path, program: Sequence[str] | None = None, output: Path | None = None
+    ) -> None:
+        self._ctx, self._folder, self._program, self._output = ctx, folder, program, output
+        self._crew, self._mode = Crew.of(ctx), layout.mode_of(ctx)
+        if self._mode.name == "mpi":
+            mpirun.find()  # before the others count on this node
+        self._layout = layout.agree(ctx, count)
+        ranks = enumerate(self._layout.ranks)
+        self._members = [_Member(rank, wire.Tail(scripts.reports(folder, local))) for local, rank in ranks]
         self._phase = ""
-        self._failure: Failure | None = None
+        self._failures: list[tuple[int, Failure]] = []  # each with how far it is from being the first cause
         self._give_up = float("inf")
         self._oom_kills = host.oom_kills()
 
-    def lead(self) -> None:
-        pid = launcher.start(self._size, self._folder)
+    def lead(self) -> int:
+        self._ctx.phase("starting the ranks")
+        pid = self._start()
         try:
-            while sum(each.finished and each.joined for each in self._members.values()) < self._size or self._failure:
-                time.sleep(_POLL_SECONDS)
-                # Not reaped yet, so that the id still names our group when it is killed below.
-                ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                self._listen()
-                if ended:
-                    raise self._death()
-                if self._failure and time.monotonic() >= self._give_up:
-                    raise self._failure
+            self._until(pid, lambda: all(each.arrived for each in self._members))
+            self._crew.offer()  # so that the controller can say whom a time-out was waiting for
+            self._until(pid, lambda: all(each.finished and each.joined for each in self._members))
+            # The others may still need the store, or the daemon, that runs here.
+            finished = self._crew.offer()
+            self._until(pid, lambda: self._crew.is_answered(finished))
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-        if (ranks := sorted(each.rank for each in self._members.values())) != list(range(self._size)):
-            message = f"{self._size} ranks were asked for, but those that ran were numbered {ranks}."
-            raise Failure(message, Outcome.ERROR, "wrong_world")
+            _stop(pid, politely=self._mode.name == "mpi")
+        if self._ctx.job.workload.mode:
+            self._ctx.note(ranks=self._layout.size, ranks_here=list(self._layout.ranks), launcher=self._mode.name)
+        return self._layout.size
+
+    def _start(self) -> int:
+        mode, folder = self._mode, self._folder
+        forked = mode.name != "mpi" and not (self._program or mode.prefix or mode.env)
+        if not forked:
+            argv = self._program or prefix.python("benchhound.node.ranks.member", folder)
+            scripts.write(folder, argv, mode, len(self._members), self._output)
+        processes.flush_output()
+        if mode.name == "mpi":
+            return mpirun.start(self._crew, self._layout, folder, mode.mca)
+        return torchrun.start(self._layout, folder, forked)
+
+    def _until(self, pid: int, condition: Callable[[], bool]) -> None:
+        while self._failures or not condition():
+            time.sleep(POLL_SECONDS)
+            # Not reaped yet, so that the id still names our group when it is killed.
+            ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            self._listen()
+            if ended and not all(each.finished for each in self._members):
+                self._launcher_ended()
+            if elsewhere := self._crew.failure():
+                self._fail(elsewhere, distance=2, patience=_CRASH_SECONDS / 2)  # a rank here may fail in its own right
+            if time.monotonic() >= self._give_up:
+                raise min(self._failures, key=lambda each: each[0])[1]
 
     def _listen(self) -> None:
-        for path in sorted(self._folder.glob("*.reports")):
-            member = self._members.setdefault(path, _Member())
-            with path.open("rb") as file:
-                file.seek(member.heard)
-                data = file.read()
-            member.heard += len(data)
-            for message in member.decoder.feed(data):
+        for member in self._members:
+            for message in member.reports.read():
                 self._take(member, message)
         if (phase := self._progress()) != self._phase:
             self._phase = phase
@@ -110,58 +152,79 @@ class _Leader:
 
     def _take(self, member: _Member, message: wire.Message) -> None:
         kind = message["kind"]
-        if kind == "rank":
-            member.rank = message["rank"]
-        elif kind == "arrived":
+        if kind == "arrived":
             member.arrived = True
-        elif kind == "joined":
-            if message["size"] != self._size:
-                said = (
-                    f"{self._size} ranks were asked for, but rank {message['rank']} is in a world of {message['size']}."
-                )
+        elif kind == "joined" or (kind == "started" and self._program):
+            if (message["rank"], message["size"]) != (member.rank, self._layout.size):
+                asked = f"Rank {member.rank} of {self._layout.size} was asked for"
+                said = f"{asked}, but it is rank {message['rank']} in a world of {message['size']}."
                 raise Failure(said, Outcome.ERROR, "wrong_world")
-            member.joined, member.rank = True, message["rank"]
+            member.arrived = member.joined = True
         elif kind == "phase":
             member.phase, member.phases = message["phase"], member.phases + 1
         elif kind == "finish":
             member.finished = True
-            if message["problem"] and not self._failure:
-                self._fail(member.rank, **message["problem"])
-        elif kind == "facts" and member.rank == 0:
+            if problem := message["problem"]:
+                self._blame(member.rank, Problem(**{**problem, "outcome": Outcome(problem["outcome"])}))
+        elif kind == "exited":
+            member.finished = True
+            if message["status"] or not self._program:
+                self._died(member.rank, message["status"], by_shell=True)
+        elif kind == "facts" and member is self._members[0]:
             self._ctx.note(**message["facts"])
-        elif kind == "metric" and member.rank == 0:
+        elif kind == "metric" and member is self._members[0]:
             measured = message["measurement"]
             self._ctx.report(message["name"], measured["value"], measured["samples"] or None)
 
-    def _fail(self, rank: int, outcome: str, cause: str, message: str) -> None:
-        # What cannot run in one rank cannot run in any, so naming the rank would mislead.
-        who = "" if outcome == Outcome.UNSUPPORTED else f"In {self._name([rank])}: "
-        self._failure = Failure(who + message, Outcome(outcome), cause)
-        self._give_up = time.monotonic() + (_CRASH_SECONDS if outcome == Outcome.ERROR else 0)
+    def _launcher_ended(self) -> None:
+        for rank, status in torchrun.failures(self._folder).items():
+            self._died(rank, status, by_shell=False)
+        name = "mpirun" if self._mode.name == "mpi" else "torchrun"
+        ended = Failure(f"{name} ended while {self._phase}.", Outcome.ERROR, "launcher_failed")
+        self._fail(ended, distance=4, patience=_ECHO_SECONDS if self._crew.size > 1 else 0)
 
-    def _death(self) -> Failure:
-        for rank, status in launcher.failures(self._folder).items():
-            problem = endings.from_exit(status, Output(), False, host.oom_kills() > self._oom_kills)
-            return Failure(f"In {self._name([rank])}: {problem.message}", problem.outcome, problem.cause)
-        return self._failure or Failure(f"torchrun ended while {self._phase}.", Outcome.ERROR, "exit_status")
+    def _died(self, rank: int, status: int, by_shell: bool) -> None:
+        self._blame(rank, endings.from_exit(status, Output(), by_shell, host.oom_kills() > self._oom_kills))
+
+    def _blame(self, rank: int, problem: Problem) -> None:
+        # What cannot run in one rank cannot run in any, so naming the rank would mislead.
+        message = ("" if problem.outcome is Outcome.UNSUPPORTED else f"In {self._name([rank])}: ") + problem.message
+        if problem.outcome is not Outcome.ERROR:
+            self._fail(Failure(message, problem.outcome, problem.cause), distance=0, patience=0)
+        elif self._crew.size > 1 and _ECHO.search(message):
+            self._fail(Failure(message, problem.outcome, "unreachable"), distance=3, patience=_ECHO_SECONDS)
+        else:
+            self._fail(Failure(message, problem.outcome, problem.cause), distance=1, patience=_CRASH_SECONDS)
+
+    def _fail(self, failure: Failure, distance: int, patience: float) -> None:
+        self._failures.append((distance, failure))
+        self._give_up = min(self._give_up, time.monotonic() + patience)
 
     def _progress(self) -> str:
         """Worded to follow "while", since it is what a time-out will say."""
-        members = self._members.values()
-        if absent := sorted(set(range(self._size)) - {each.rank for each in members if each.arrived}):
+        if absent := [each.rank for each in self._members if not each.arrived]:
             return f"waiting for {self._name(absent)} to join"
-        working = [each for each in members if not each.finished]
+        working = [each for each in self._members if not each.finished]
         if not working:
             return "collecting the results"
         slowest = min(working, key=lambda each: each.phases)
-        behind = sorted(each.rank for each in working if each.phases == slowest.phases)
-        return slowest.phase if len(behind) == self._size else f"{slowest.phase} in {self._name(behind)}"
+        behind = [each.rank for each in working if each.phases == slowest.phases]
+        return slowest.phase if len(behind) == len(self._members) else f"{slowest.phase} in {self._name(behind)}"
 
     def _name(self, ranks: list[int]) -> str:
-        group = self._ctx.job.case.group
-        gpus = [
-            f"{group[rank].label}, {group[rank].id}" if len(ranks) == 1 else group[rank].label
-            for rank in ranks
-            if rank < len(group)
-        ]
-        return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" + (f" ({', '.join(gpus)})" if gpus else "")
+        own = [gpu for rank, gpu in zip(self._layout.ranks, self._ctx.job.case.group) if rank in ranks]
+        gpus = [f"{gpu.label}, {gpu.id}" if len(ranks) == 1 else gpu.label for gpu in own]
+        named = f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" + (f" ({', '.join(gpus)})" if gpus else "")
+        return f"{named} on {self._layout.own.node}" if self._crew.size > 1 else named
+
+
+def _stop(pid: int, politely: bool) -> None:
+    """Open MPI gives each rank a process group of its own, and has to be asked to end them."""
+    deadline = time.monotonic() + processes.POLITE_SECONDS
+    with contextlib.suppress(ProcessLookupError):
+        if politely:
+            os.killpg(pid, signal.SIGTERM)
+            while time.monotonic() < deadline and not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                time.sleep(POLL_SECONDS)
+        os.killpg(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)

@@ -1,4 +1,4 @@
-"""The script that torchrun runs in each rank. It reports to a file of its own in the case's folder."""
+"""What runs in each rank. It reports to a file of its own in the case's folder."""
 
 from __future__ import annotations
 
@@ -20,15 +20,17 @@ import torch.distributed as dist
 from benchhound.node import endings, processes, wire
 from benchhound.node.context import Context
 from benchhound.node.device import Device
+from benchhound.node.ranks import scripts
 from benchhound.node.ranks.world import World
 
 
-def serve(task: dict[str, Any], folder: Path) -> None:
+def main(folder: str) -> None:
+    task = json.loads(Path(folder, "task.json").read_text())
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     faulthandler.unregister(signal.SIGTERM)
     faulthandler.register(signal.SIGTERM, chain=True)
-    send = partial(wire.write_all, os.open(folder / f"{os.getpid()}.reports", os.O_WRONLY | os.O_CREAT, 0o600))
-    send(wire.encode("rank", rank=int(os.environ["RANK"])))
+    reports = scripts.reports(Path(folder), os.environ["LOCAL_RANK"])
+    send = partial(wire.write_all, os.open(reports, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
     problem = None
     try:
         _work(task, send)
@@ -70,4 +72,4 @@ def _work(task: dict[str, Any], send: Callable[[bytes], None]) -> None:
 
 
 if __name__ == "__main__":
-    serve(json.loads(Path(sys.argv[1], "task.json").read_text()), Path(sys.argv[1]))
+    main(sys.argv[1])

@@ -1,0 +1,1 @@
+"""Which node or link is bad: `locator` searches, and `trials` joins it to a run's records."""

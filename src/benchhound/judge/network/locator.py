@@ -1,0 +1,216 @@
+"""From the trials so far: the groups of nodes to try next, or else the faults.
+
+Pairs come first, since they show what speed to expect and clear most nodes at once. Larger groups then cover many
+links in one round, and those that do badly are split. Nothing is blamed on one trial.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+from benchhound.plan.patterns import Group, Round, pair_wise
+
+FEW = 8  # so few nodes' pairs are all tried
+_PARTNERS = 2  # healthy ones that a node must do badly with
+_STRANGERS = 3  # partners that a node tries while none is known to be healthy
+# Slow is below this share of the usual speed: between the two, the noisier the lower.
+_SURELY_SLOW, _SURELY_FINE = 0.6, 0.85
+_DEVIATIONS = 6
+_ASSUMED_SPREAD, _ENOUGH_TO_LEARN_IT = 0.04, 16
+
+
+@dataclass(frozen=True)
+class Trial:
+    group: Group  # sorted
+    speeds: tuple[float, ...] = ()  # of each collective, per node; none if it failed or hung
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["node", "link", "ambiguous"]
+    nodes: Group
+    trials: list[Trial]  # the evidence
+    share: float | None  # of the usual speed; None if no trial finished
+
+
+@dataclass(frozen=True)
+class Answer:
+    rounds: list[Round] = field(default_factory=list)  # to run next; none once the search is over
+    faults: list[Fault] = field(default_factory=list)  # those that are settled
+    healthy: frozenset[str] = frozenset()
+    usual: tuple[float, ...] = ()  # a pair's speeds
+
+
+def locate(nodes: Iterable[str], trials: Iterable[Trial], all_pairs: bool = False) -> Answer:
+    """The same for any order of either. The nodes must be alike; trials with any other are left out."""
+    names = sorted(nodes)
+    seen = _Evidence(names, trials)
+    faults, wishes = _pairs(names, seen)
+    first = pair_wise(names) if all_pairs or len(names) <= FEW else [_far_apart(names)]
+    rounds = [left for pairs in first if (left := [pair for pair in map(_sorted, pairs) if pair not in seen.trials])]
+    if rounds:
+        return Answer(rounds, [], seen.healthy, seen.usual)
+    if not wishes and not all_pairs and len(names) > FEW:
+        explained = [fault.nodes for fault in faults]
+        groups = [group for group in seen.trials if len(group) > 2]
+        for group in groups or _racks(names, explained):
+            wanted, fault = _split(group, seen, explained)
+            wishes += wanted
+            faults += [fault] if fault else []
+    return Answer(_one_round(wishes), faults, seen.healthy, seen.usual)
+
+
+class _Evidence:
+    """Noise only ever slows a trial, so one good trial clears its group."""
+
+    def __init__(self, nodes: list[str], trials: Iterable[Trial]) -> None:
+        known = set(nodes)
+        self.trials: dict[Group, list[Trial]] = {}
+        for trial in sorted(trials, key=lambda each: (each.group, each.speeds)):
+            if known.issuperset(trial.group):
+                self.trials.setdefault(trial.group, []).append(trial)
+        best = {group: speeds for group, own in self.trials.items() if (speeds := _best(own))}
+        self.usual, self._pair_limits = _learn([speeds for group, speeds in best.items() if len(group) == 2])
+        # A large group may well be slower than a pair, so it is held to what its like achieve.
+        largest = max((len(group) for group in best), default=0)
+        self._group_usual, limits = _learn([best[group] for group in best if len(group) > max(2, largest - 2)])
+        self._group_limits = tuple(map(min, limits, self._pair_limits))
+        self.good = {group for group, speeds in best.items() if self._is_good(group, speeds)}
+        self.healthy = frozenset(node for group in self.good for node in group)
+
+    def is_bad(self, group: Group) -> bool:
+        return group in self.trials and group not in self.good
+
+    def fault(self, kind: Literal["node", "link", "ambiguous"], nodes: Group, groups: Sequence[Group]) -> Fault:
+        trials = [trial for group in groups for trial in self.trials[group]]
+        usual, best = self.usual if len(groups[0]) == 2 else self._group_usual, _best(trials)
+        return Fault(kind, nodes, trials, min((a / b for a, b in zip(best, usual, strict=False)), default=None))
+
+    def is_sure(self, groups: Iterable[Group]) -> bool:
+        """After three bad trials, or two failures, which are clearer and cost a time-out each."""
+        trials = [trial for group in groups for trial in self.trials[group]]
+        return len(trials) >= 3 or sum(not trial.speeds for trial in trials) >= 2
+
+    def _is_good(self, group: Group, speeds: tuple[float, ...]) -> bool:
+        limits = self._pair_limits if len(group) == 2 else self._group_limits
+        return all(speed >= limit for speed, limit in zip(speeds, limits, strict=False))
+
+
+def _best(trials: list[Trial]) -> tuple[float, ...]:
+    return tuple(map(max, zip(*(trial.speeds for trial in trials if trial.speeds), strict=True)))
+
+
+def _learn(speeds: list[tuple[float, ...]]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """For each collective, the usual speed and the least that is good. It holds while an eighth of them are good."""
+    usual, limits = [], []
+    for values in zip(*speeds, strict=True):
+        top = sorted(values, reverse=True)[len(values) // 8]
+        fast = [value for value in values if value >= top * math.sqrt(_SURELY_SLOW * _SURELY_FINE)]
+        middle = statistics.median(fast)
+        spread = 1.4826 * statistics.median(abs(value / middle - 1) for value in fast)
+        spread = spread if len(fast) >= _ENOUGH_TO_LEARN_IT else max(spread, _ASSUMED_SPREAD)
+        usual.append(middle)
+        limits.append(middle * min(_SURELY_FINE, max(_SURELY_SLOW, 1 - _DEVIATIONS * spread)))
+    return tuple(usual), tuple(limits)
+
+
+# A group that is wanted. Any one of the alternatives will do.
+_Wish = Iterable[Group]
+
+
+def _pairs(nodes: list[str], seen: _Evidence) -> tuple[list[Fault], list[_Wish]]:
+    """What the bad pairs come to, and the trials that are needed to be sure of it."""
+    bad = [group for group in seen.trials if len(group) == 2 and seen.is_bad(group)]
+    partners: dict[str, list[str]] = defaultdict(list)
+    for one, other in bad:
+        partners[one].append(other)
+        partners[other].append(one)
+    faults: list[Fault] = []
+    wishes: list[_Wish] = []
+    # Those with no bad pair of their own make the best witnesses.
+    witnesses = sorted(seen.healthy, key=lambda node: (node in partners, node))
+    suspects = [node for node in nodes if node not in seen.healthy]
+    for number, node in enumerate(suspects if len(nodes) > 1 else []):
+        tried = [_sorted((node, other)) for other in partners[node] if other in seen.healthy]
+        if len(tried) >= _PARTNERS and seen.is_sure(tried):
+            faults.append(seen.fault("node", (node,), tried))
+        elif witnesses:
+            wishes.append(_with_any(node, witnesses, number, seen) if len(tried) < len(witnesses) else tried)
+        elif len(partners[node]) < min(_STRANGERS, len(nodes) - 1):
+            wishes.append(_with_any(node, nodes, number, seen))
+        elif not seen.is_sure(own := [_sorted((node, other)) for other in partners[node]]):
+            wishes.append(own)
+    if bad and not witnesses and not wishes:
+        faults.append(seen.fault("ambiguous", tuple(nodes), bad))
+    for pair in bad:
+        if seen.healthy.issuperset(pair):
+            if seen.is_sure([pair]):
+                faults.append(seen.fault("link", pair, [pair]))
+            else:
+                wishes.append([pair])
+    return faults, wishes
+
+
+def _with_any(node: str, others: list[str], start: int, seen: _Evidence) -> Iterator[Group]:
+    for offset in range(len(others)):
+        other = others[(start + offset) % len(others)]
+        if other != node and (pair := _sorted((node, other))) not in seen.trials:
+            yield pair
+
+
+def _split(group: Group, seen: _Evidence, explained: list[Group]) -> tuple[list[_Wish], Fault | None]:
+    """A bad link lies within some two of a bad group's quarters. Those that do badly are split in their turn."""
+    if group not in seen.trials:
+        return [[group]], None
+    members = set(group)
+    if group in seen.good or any(members.issuperset(nodes) for nodes in explained):
+        return [], None
+    if len(seen.trials[group]) == 1 and seen.trials[group][0].speeds:
+        return [[group]], None  # a passing disturbance then costs one round, and not three
+    quarters = {str(number): part for number, part in enumerate(_parts(group, 4))}
+    for pairs in pair_wise(list(quarters)):
+        halves = [_sorted(quarters[one] + quarters[other]) for one, other in pairs]
+        if untried := [half for half in halves if half not in seen.trials]:
+            return [[half] for half in untried], None
+        if any(map(seen.is_bad, halves)):
+            return [], None
+    return ([], seen.fault("ambiguous", group, [group])) if seen.is_sure([group]) else ([[group]], None)
+
+
+def _far_apart(nodes: list[str]) -> Round:
+    """Neighbours by name tend to share a switch, and these pairs are to cross the fabric."""
+    half = len(nodes) // 2
+    return list(zip(nodes[:half], nodes[half:], strict=False))
+
+
+def _racks(nodes: list[str], explained: list[Group]) -> list[Group]:
+    """Groups of about √n neighbours, with no known fault in any."""
+    faulty = {each[0] for each in explained} | {node for each in explained if len(each) > 2 for node in each}
+    left = tuple(node for node in nodes if node not in faulty)
+    return _parts(left, math.isqrt(len(left))) if len(left) > FEW else [left] * (len(left) > 2)
+
+
+def _parts(nodes: Group, count: int) -> list[Group]:
+    ends = [len(nodes) * number // count for number in range(count + 1)]
+    return [nodes[start:end] for start, end in pairwise(ends) if start < end]
+
+
+def _one_round(wishes: list[_Wish]) -> list[Round]:
+    """As many as can run at once. The rest will be wished for again."""
+    busy: set[str] = set()
+    groups = []
+    for alternatives in wishes:
+        if group := next((each for each in alternatives if busy.isdisjoint(each)), None):
+            busy.update(group)
+            groups.append(group)
+    return [groups] if groups else []
+
+
+def _sorted(group: Iterable[str]) -> Group:
+    return tuple(sorted(group))

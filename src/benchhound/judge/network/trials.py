@@ -1,0 +1,105 @@
+"""Between a run's records and the locator: its trials, and its answer as one result for each node."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from benchhound.judge.network.locator import Answer, Fault, Trial
+from benchhound.plan.patterns import Group
+from benchhound.record import Case, Outcome, Problem, Record, Workload
+
+METRICS = ("allreduce_busbw", "alltoall_bw")
+_NAMES_SHOWN = 8
+_CAUSES = {"node": "bad_node", "link": "bad_link", "ambiguous": "ambiguous_network"}
+NO_PARTNER = Problem(Outcome.UNSUPPORTED, "no_partner", "No other node with the same GPUs could take part.")
+
+Teams = dict[Group, list[list[Record]]]  # each attempt's records
+
+
+def rules_out(record: Record) -> bool:
+    """The node could not take part, which says nothing about the network."""
+    if record.outcome is Outcome.LOST:
+        return record.cause != "partner_failed"
+    return record.outcome in (Outcome.UNSUPPORTED, Outcome.OUT_OF_MEMORY)
+
+
+def teams(records: Iterable[Record]) -> Teams:
+    """Those in which every node took part."""
+    by_id = defaultdict(list)
+    for record in records:
+        if record.team and not rules_out(record):
+            by_id[record.team.id, record.team.size].append(record)
+    found: Teams = defaultdict(list)
+    for (_, size), own in by_id.items():
+        if len(own) == size:
+            found[tuple(sorted(record.node for record in own))].append(own)
+    return found
+
+
+def read(attempts: Teams) -> list[Trial]:
+    return [Trial(group, _speeds(own)) for group, each in attempts.items() for own in each]
+
+
+def _speeds(records: list[Record]) -> tuple[float, ...]:
+    """The upper quartile, since a busy host slows some calls and a bad link slows them all."""
+    if any(record.outcome is not Outcome.OK for record in records):
+        return ()
+    samples = [sorted(records[0].metrics[name].samples) for name in METRICS]
+    return tuple(each[len(each) * 3 // 4] for each in samples)
+
+
+def results(own: Mapping[str, Case], workload: Workload, answer: Answer, attempts: Teams) -> list[Record]:
+    """Each has the figures of the node's best pair. A trial that another node spoiled does not count against it."""
+    faults, tried = defaultdict(list), defaultdict(list)
+    for fault in answer.faults:
+        for node in fault.nodes:
+            faults[node].append(fault)
+    for group, each in attempts.items():
+        for record in (record for records in each for record in records) if len(group) == 2 else ():
+            tried[record.node].append(record)
+    found = []
+    for node, case in own.items():
+        problem = None if node in answer.healthy else NO_PARTNER
+        best = max(tried[node], key=lambda each: _speeds([each]), default=None)
+        log = best.log if best else ""
+        if faults[node]:
+            first = faults[node][0]
+            message = " ".join(_describe(fault, node, answer, attempts) for fault in faults[node][:3])
+            message += f" It has {len(faults[node]) - 3} more bad links." if faults[node][3:] else ""
+            problem = Problem(Outcome.ERROR, _CAUSES[first.kind], message)
+            log = next((each.log for each in _evidence(first, attempts) if each.node == node), log)
+        details: dict[str, Any] = (
+            {"metrics": best.metrics, "facts": best.facts, "software": best.software} if best else {}
+        )
+        found.append(Record.of(case, workload, problem, log=log, **details))
+    return found
+
+
+def _describe(fault: Fault, node: str, answer: Answer, attempts: Teams) -> str:
+    trials = f"{len(fault.trials)} trials"
+    if fault.share is None:
+        failed = [record for record in _evidence(fault, attempts) if record.outcome.failed]
+        # A record that names a rank or an address says more than a time-out, and this node's own more than another's.
+        said = min(failed, key=lambda each: (each.outcome is Outcome.TIMED_OUT, each.node != node), default=None)
+        did, why = f"failed in {trials}", f" On {said.node}: {said.message}" if said else ""
+    else:
+        did, why = f"ran at {fault.share:.0%} of the usual speed at best, in {trials}", ""
+    if fault.kind == "node":
+        partners = sorted({other for trial in fault.trials for other in trial.group} - {node})
+        return f"Collectives of {node} with {_listed(partners)} {did}. Those did well with others.{why}"
+    if fault.kind == "link":
+        return f"The link between {_listed(fault.nodes)} is bad: collectives {did}. Both did well with others.{why}"
+    unknown = "every part of that group did well alone" if answer.healthy else "there is no healthy partner to try"
+    return f"Collectives among {_listed(fault.nodes)} {did}. Which is at fault is ambiguous: {unknown}.{why}"
+
+
+def _evidence(fault: Fault, attempts: Teams) -> list[Record]:
+    groups = dict.fromkeys(trial.group for trial in fault.trials)
+    return [record for group in groups for records in attempts[group] for record in records]
+
+
+def _listed(nodes: Sequence[str]) -> str:
+    shown = [*nodes[:_NAMES_SHOWN], *([f"{len(nodes) - _NAMES_SHOWN} more"] if nodes[_NAMES_SHOWN:] else [])]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -1,0 +1,84 @@
+"""Starts a team's ranks through Open MPI, with no SSH between the nodes.
+
+mpirun runs on the first node. What it takes for ssh only writes down the command for each other node's daemon, and
+that node's own worker runs it. So the daemons are in the right job, container and environment on every back end.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+from benchhound.node import processes
+from benchhound.node.context import Failure
+from benchhound.node.crew import POLL_SECONDS, Crew
+from benchhound.node.ranks import scripts
+from benchhound.node.ranks.layout import Layout
+from benchhound.record import Outcome
+
+# Containers run as root, which Open MPI refuses unless told twice.
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+# With these, mpirun would ask the scheduler for nodes, or think that it is a rank itself.
+_FOREIGN = ("SLURM_", "PBS_", "LSB_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_")
+_REMOTE_SHELL = f"""\
+#!/bin/sh
+file="${scripts.FOLDER}/$1"
+shift
+printf '%s\\n' "$*" > "$file.part" && mv "$file.part" "$file.daemon"
+"""
+
+
+def find() -> str:
+    search = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+    if found := shutil.which("mpirun", path=search):
+        return found
+    message = "mpirun is not on PATH. Install Open MPI (apt install openmpi-bin, dnf install openmpi)."
+    raise Failure(message, Outcome.UNSUPPORTED, "missing_tool")
+
+
+def start(crew: Crew, layout: Layout, folder: Path, mca: dict[str, str]) -> int:
+    """Returns the id of a process group that holds mpirun, or on the other nodes its daemon."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
+    environment.update({**layout.environment(), **AS_ROOT, scripts.FOLDER: str(folder)})
+    environment["PATH"] = os.pathsep.join([environment.get("PATH", os.defpath), str(Path(find()).parent)])
+    if layout.position:
+        return _spawn(["/bin/sh", "-c", crew.exchange({})[0]], environment)
+    shell = folder / "remote-shell"
+    shell.write_text(_REMOTE_SHELL)
+    pid = _spawn(argv(find(), layout, f"/bin/sh {shell}", mca, environment), environment)
+    commands = [folder / f"{name}.daemon" for name in _hosts(layout)[1:]]
+    while not all(path.exists() for path in commands):
+        if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            message = "mpirun ended before it had asked for the other nodes. It must be Open MPI's; see the log."
+            raise Failure(message, Outcome.ERROR, "launcher_failed")
+        time.sleep(POLL_SECONDS)
+    crew.exchange({position: path.read_text() for position, path in enumerate(commands, 1)})
+    return pid
+
+
+def argv(mpirun: str, layout: Layout, shell: str, mca: dict[str, str], environment: dict[str, str]) -> list[str]:
+    settings = {"hwloc_base_binding_policy": "none", "odls_base_sigkill_timeout": "0"}
+    for part in ("oob", "btl"):
+        chosen = {*mca, *(name.removeprefix("OMPI_MCA_") for name in environment)}
+        if not chosen & {f"{part}_tcp_if_include", f"{part}_tcp_if_exclude"}:  # it refuses to have both
+            settings[f"{part}_tcp_if_include"] = ",".join(sorted({seat.interface for seat in layout.seats}))
+    settings.update({**mca, "plm_rsh_agent": shell, "plm_rsh_no_tree_spawn": "1"})
+    hosts = ",".join(f"{name}:{seat.ranks}" for name, seat in zip(_hosts(layout), layout.seats))
+    flags = ["-np", str(layout.size), "--host", hosts, "--map-by", "slot", "--leave-session-attached", "--wdir", "/"]
+    return [mpirun, *flags, *(word for pair in settings.items() for word in ("--mca", *pair)), *scripts.RUN_OWN]
+
+
+def _hosts(layout: Layout) -> list[str]:
+    """Only labels, which nothing connects to. They are addresses so that mpirun asks no name server about them."""
+    return ["localhost", *(f"127.1.{number >> 8}.{number & 255}" for number in range(1, len(layout.seats)))]
+
+
+def _spawn(command: list[str], environment: dict[str, str]) -> int:
+    def become() -> None:
+        processes.die_with_parent()
+        os.execve(command[0], command, environment)
+
+    return processes.spawn(become)

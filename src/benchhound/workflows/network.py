@@ -1,0 +1,105 @@
+"""Work that spans nodes: the rounds of a fixed pattern, and the network stage of `check`."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import takewhile
+
+from benchhound.judge.network import locator, trials
+from benchhound.node.wire import Job
+from benchhound.plan import cases, patterns, teams
+from benchhound.record import Case, Inventory, Problem, Record
+from benchhound.report import words
+from benchhound.report.progress import Progress
+from benchhound.store.run_directory import RunDirectory
+from benchhound.workflows.execution import done
+from benchhound.workflows.fleet import Fleet
+
+
+def run_missing(run: RunDirectory, fleet: Fleet, progress: Progress) -> None:
+    """Call it once the nodes have done what they do alone."""
+    finished = done(run)
+    for index in sorted({case.workload for case in run.plan.cases if case.id not in finished}):
+        if pattern := teams.pattern_of(run.plan.workloads[index]):
+            fleet.discover(run.plan.workloads)
+            stage = _Stage(run, index, fleet, progress)
+            if pattern.type in patterns.FIXED:
+                stage.follow_pattern()
+            else:
+                stage.search(all_pairs=pattern.type == patterns.ADAPTIVE_ALL_PAIRS)
+
+
+class _Stage:
+    def __init__(self, run: RunDirectory, index: int, fleet: Fleet, progress: Progress) -> None:
+        self._run, self._index, self._fleet, self._progress = run, index, fleet, progress
+        self._workload = run.plan.workloads[index]
+        # A node that has never answered keeps the one case that says so.
+        self._known = {node: inventory for node, inventory in run.plan.nodes.items() if inventory != Inventory()}
+
+    def follow_pattern(self) -> None:
+        plan, finished = self._run.plan, done(self._run)
+        planned = teams.expand(self._workload, self._index, self._known)
+        others = [case for case in plan.cases if case.workload != self._index or case.node not in self._known]
+        self._run.save_plan(replace(plan, cases=sorted(others + planned, key=lambda case: case.workload)))
+        unfinished = {case.team.id for case in planned if case.team and case.id not in finished}
+        due = [self._now(c) for c in planned if (c.team.id in unfinished if c.team else c.id not in finished)]
+        counts = Counter(case.node for case in due if not case.blocked)
+        self._progress.begin(list(counts))
+        for node, count in counts.items():
+            self._progress.expect(node, count)
+        for together in [[case for case in due if not case.team], *teams.by_round(due)]:
+            for record in self._fleet.run(Job(case, self._workload) for case in together):
+                self._run.add(record)
+
+    def search(self, all_pairs: bool) -> None:
+        """The plan expects one result from each node. The trials are stored too, so a resumed run goes on from them."""
+        planned = [case for case in self._run.plan.cases if case.workload == self._index and case.node in self._known]
+        own = {case.node: self._now(case) for case in planned}
+        results = {case.id for case in own.values()}
+        stored = [record for record in reversed(self._run.records) if record.benchmark == self._workload.benchmark]
+        # Results for these nodes close a search. One that is run again after that is to see the network as it is now.
+        tried = list(takewhile(lambda record: record.case not in results or trials.rules_out(record), stored))
+        number = 1 + max((record.team.round for record in stored if record.team), default=0)
+        out = {node: case.blocked for node, case in own.items() if case.blocked}
+        while True:
+            attempts = trials.teams(tried)
+            seen = trials.read(attempts)
+            alike = _alike([case for node, case in own.items() if node not in out])
+            answers = [(part, locator.locate(part, seen, all_pairs)) for part in alike]
+            if not (rounds := [groups for _, answer in answers for groups in answer.rounds]):
+                break
+            for groups in rounds:
+                if groups := [group for group in groups if out.keys().isdisjoint(group)]:
+                    self._progress.say(f"Network, round {number}: {_described(groups)}.")
+                    jobs = [Job(case, self._workload) for case in teams.of_round(own, number, groups)]
+                    for record in self._fleet.run(jobs, quiet=True):
+                        self._run.add(record)
+                        tried.append(record)
+                        if trials.rules_out(record):
+                            out[record.node] = Problem(record.outcome, record.cause, record.message)
+                    number += 1
+        found = [
+            record for part, answer in answers for record in trials.results(part, self._workload, answer, attempts)
+        ]
+        found += [Record.of(own[node], self._workload, problem) for node, problem in out.items()]
+        self._run.add(*(replace(record, started=time.time()) for record in found))
+
+    def _now(self, case: Case) -> Case:
+        found = self._fleet.found[case.node]
+        return cases.relocate(case, found) if isinstance(found, Inventory) else replace(case, blocked=found)
+
+
+def _alike(own: list[Case]) -> list[dict[str, Case]]:
+    """Only nodes with the same GPUs can be compared, and a CPU's ranks cannot join a GPU's."""
+    kinds: dict[tuple[str, ...], dict[str, Case]] = defaultdict(dict)
+    for case in own:
+        kinds[tuple(sorted(f"{gpu.kind} {gpu.name}" for gpu in case.group))][case.node] = case
+    return list(kinds.values())
+
+
+def _described(groups: patterns.Round) -> str:
+    if len(groups) <= 3 and all(len(group) == 2 for group in groups):
+        return ", ".join(" with ".join(group) for group in groups)
+    return f"{words.plural(len(groups), 'group')} of up to {max(map(len, groups))} nodes"
