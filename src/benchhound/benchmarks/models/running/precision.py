@@ -48,7 +48,7 @@ class Precision:
         return torch.autocast(device.type, self.cast, cache_enabled=cache)
 
 
-_PRECISIONS = [
+PRECISIONS = [
     Precision("fp32", torch.float32, _FP32),
     Precision("tf32", torch.float32, _TF32, tf32=True),
     Precision("fp16", torch.float16, _FP16),
@@ -69,7 +69,7 @@ def select(device: Device, asked: str | None, train: bool, allow_tf32: bool) -> 
     }
     name = aliases.get(asked, asked)
     tf32 = allow_tf32 and products.has_units_for(device, "tf32")
-    chosen = next(each for each in _PRECISIONS if each.name == ("tf32" if tf32 and name == "fp32" else name))
+    chosen = next(each for each in PRECISIONS if each.name == ("tf32" if tf32 and name == "fp32" else name))
     units = "tf32" if chosen.tf32 else "bf16" if chosen.computes_in == torch.bfloat16 else "fp32"
     if not products.has_units_for(device, units):
         raise Unsupported(f"This {'GPU' if device.is_gpu else 'CPU'} does not offer {chosen.name}.")
