@@ -44,6 +44,9 @@ def in_fp64(root: torch.nn.Module, own_type: torch.dtype, in_fp32: set[str]) -> 
         for module in root.modules():
             hooks.enter_context(module.register_forward_pre_hook(widen, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(restore))
+            if getattr(module, "sparse", None) is True:  # a sparse gradient cannot go back through the widening
+                hooks.callback(setattr, module, "sparse", True)
+                vars(module)["sparse"] = False
         try:
             yield
         finally:

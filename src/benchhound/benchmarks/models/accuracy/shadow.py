@@ -15,10 +15,13 @@ from dataclasses import dataclass
 from typing import Any, Callable, Optional
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from benchhound.benchmarks.models.accuracy import distances
 from benchhound.benchmarks.models.model import tensors
+
+_CHOICES = ("argmax", "argmin", "topk")
 
 Place = tuple[str, bool]  # a module's name, and whether it is ending
 # For each visit to a place, the tensors there. None stands for one that has passed an earlier place unchanged.
@@ -105,14 +108,27 @@ def _visiting(root: torch.nn.Module, visit: Callable[[Place, str, list[torch.Ten
     names = {module: label(path, module) for path, module in root.named_modules()}
     running = [names[root]]
 
+    def reach(place: Place, module: str, found: Any) -> None:
+        if not torch._C._are_functorch_transforms_active():  # under vmap or grad, a tensor has no values to take
+            visit(place, module, list(tensors(found)))
+
+    class Choices(TorchFunctionMode):
+        """Rounding can tip a choice over, such as that of a token's experts, so the reference takes those over too."""
+
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = function(*args, **(kwargs or {}))
+            if getattr(function, "__name__", "") in _CHOICES:
+                reach((f"{function.__name__} in {running[-1]}", True), running[-1], result)
+            return result
+
     def begin(module: torch.nn.Module, given: Any, named: Any) -> None:
-        visit((names[module], False), running[-1], list(tensors([given, named])))
+        reach((names[module], False), running[-1], [given, named])
         running.append(names[module])
 
     def end(module: torch.nn.Module, _: Any, output: Any) -> None:
-        visit((names[module], True), running.pop(), list(tensors(output)))
+        reach((names[module], True), running.pop(), output)
 
-    with contextlib.ExitStack() as hooks:
+    with contextlib.ExitStack() as hooks, Choices():
         for module in names:
             hooks.enter_context(module.register_forward_pre_hook(begin, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(end))

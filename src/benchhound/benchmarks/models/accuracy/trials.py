@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from benchhound.node import endings
 
 # In fp16, gradients underflow unless the loss is scaled up, and overflow if it is scaled too far.
 _LOSS_SCALES = (4096.0, 256.0, 16.0, 1.0, 1 / 16, 1 / 256)
+_WANTS_TRAINING = re.compile(r"training mode|\.train\(\)")
 _UNWATCHED: AbstractContextManager[Any] = contextlib.nullcontext()
 
 
@@ -58,6 +60,19 @@ class Trials:
 
     def first(self) -> Results:
         """Also settles what the later runs share."""
+        try:
+            return self._with_a_fitting_scale()
+        except (AssertionError, ValueError, RuntimeError) as error:
+            if not self._train or not _WANTS_TRAINING.search(str(error)):
+                raise
+        self._ctx.note(training_mode=True)
+        for module in self._model.module.train().modules():
+            for name, value in vars(module).items():
+                if isinstance(value, float) and "drop" in (type(module).__name__.lower() if name == "p" else name):
+                    setattr(module, name, 0.0)
+        return self._with_a_fitting_scale()
+
+    def _with_a_fitting_scale(self) -> Results:
         if not self._train or self._precision.computes_in != torch.float16:
             return self.run()
         for self._loss_scale in _LOSS_SCALES:
