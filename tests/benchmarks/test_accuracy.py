@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import small_model
 from support.cli import require
 from support.in_process import call
-from support.small_model import CLASSES, WIDTH, spoiling, unless_fp64
+from support.small_model import CLASSES, WIDTH, Small, spoiling, unless_fp64
 from torch import nn
 
 from benchhound.benchmarks.models.accuracy import distances
@@ -160,6 +160,21 @@ class Awkward(nn.Module):
 def test_the_reference_copes_with_hard_coded_types_noise_and_borrowed_weights(monkeypatch, test):
     heard = checked(monkeypatch, lambda _: None, f"test={test}", make=Awkward)
     assert verdict(heard) == ("pass", "ok"), heard.message
+
+
+class Routed(Small):
+    def forward(self, x):
+        assert self.training, "Only in training mode."
+        scores = super().forward(x)
+        # The second is larger by less than fp32 can hold.
+        choice = torch.stack([scores.abs(), scores.abs() * (1 + 1e-12)]).argmax(0)
+        return scores * (1 + choice)
+
+
+def test_the_reference_follows_a_choice_that_rounding_tips_over(monkeypatch):
+    heard = checked(monkeypatch, lambda _: None, "test=train", make=Routed)
+    assert verdict(heard) == ("pass", "ok"), heard.message
+    assert heard.facts["eager_error"]["output"] == pytest.approx(0.5)
 
 
 def test_an_operator_with_no_fp64_kernel_is_named(monkeypatch):
