@@ -8,7 +8,13 @@ from hypothesis import settings
 from support.cli import ROOT, Hound, require
 from support.repository import Repo
 
-pytest_plugins = ["support.rigs.ssh", "support.rigs.fabric"]
+pytest_plugins = [
+    "support.rigs.ssh",
+    "support.rigs.fabric",
+    "support.rigs.slurm",
+    "support.rigs.kubernetes",
+    "support.rigs.podman",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
-from benchhound.backends import bundle
+from benchhound.backends import bundle, containers
 from benchhound.record import Outcome, Problem
 from benchhound.store.where import Where
 
@@ -45,17 +47,32 @@ class Backend(ABC):
 
     def explain(self, node: str, status: int | None, said: str) -> Problem | None:
         """Why the route's program ended, from its exit status and the end of its stderr, if this back end can tell."""
-        return None
+        return containers.explain(status, said) if self.where.container else None
 
     def worth_retrying(self, said: str) -> bool:
         """Whether a program that ended like this, before the agent spoke, was only turned away for now."""
         return False
+
+    def take_out(self, node: str, reason: str) -> str:
+        """Has the scheduler keep new work off the node, and says what was done."""
+        raise NotImplementedError
 
 
 def agent_command(python: str | None) -> list[str]:
     """What a route must run on a node that is not this machine."""
     finder = ["/bin/sh", "-c", _FIND_PYTHON] if python and "/" in python else []
     return [*finder, python or "python3", "-c", bundle.starter()]
+
+
+@cache
+def tied() -> tuple[str, ...]:
+    """A prefix for a program that is not yet reading its stdin, and so would not notice the controller's death."""
+    prefix = ("setpriv", "--pdeathsig", "TERM")
+    try:
+        subprocess.run([*prefix, "true"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    return prefix
 
 
 def lost(cause: str, message: str) -> Problem:

@@ -7,8 +7,8 @@ import socket
 import sys
 from pathlib import Path
 
-from benchhound.backends import bundle
-from benchhound.backends.backend import Backend, Route
+from benchhound.backends import bundle, containers
+from benchhound.backends.backend import Backend, Route, agent_command
 from benchhound.store.where import Where
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
@@ -20,6 +20,8 @@ class Local(Backend):
         self.nodes = [node_name()]
 
     def route(self, node: str, python: str | None) -> Route:
+        if container := self.where.container:
+            return Route(containers.wrap(container, agent_command(python)), os.environ, self.where.start_seconds)
         return Route([python or sys.executable, "-c", bundle.starter()], environment(), is_here=True)
 
 

@@ -6,13 +6,11 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
-from functools import cached_property
 from pathlib import Path
 
-from benchhound.backends import local
-from benchhound.backends.backend import Backend, Route, agent_command, lost
+from benchhound.backends import containers, local
+from benchhound.backends.backend import Backend, Route, agent_command, lost, tied
 from benchhound.errors import InputError
 from benchhound.record import Problem
 from benchhound.store.where import Host, Where
@@ -46,16 +44,19 @@ class Ssh(Backend):
 
     def route(self, node: str, python: str | None) -> Route:
         host = self._hosts[node]
-        python = python or host.python or (sys.executable if host.local else None)
-        command = agent_command(python)
+        container = self.where.container
+        if not container:  # an image has its own
+            python = python or host.python or (sys.executable if host.local else None)
+        command = containers.wrap(container, agent_command(python))
+        pulling = self.where.start_seconds if container else 0
         if host.local:
-            return Route(command, local.environment(), is_here=True)
-        argv = [*self._tied, "ssh", *self._options(host), "--", host.address or host.name, shlex.join(command)]
-        return Route(argv, _environment(host))
+            return Route(command, local.environment(), pulling, is_here=not container)
+        argv = [*tied(), "ssh", *self._options(host), "--", host.address or host.name, shlex.join(command)]
+        return Route(argv, _environment(host), pulling)
 
     def explain(self, node: str, status: int | None, said: str) -> Problem | None:
-        if status != _ITS_OWN_FAILURE:
-            return None
+        if (problem := super().explain(node, status, said)) or status != _ITS_OWN_FAILURE:
+            return problem
         for cause, pattern, start in _FAILURES:
             if found := re.search(pattern, said):
                 return lost(cause, f"{start}: {found[0].strip().rstrip('.')[:300]}.")
@@ -71,17 +72,9 @@ class Ssh(Backend):
         # One try, since a wrong password on every node of a fleet locks the account soon enough.
         asking = ["-oBatchMode=no", "-oNumberOfPasswordPrompts=1"] if host.password else ["-oBatchMode=yes"]
         named = [word for flag, value in given.items() if value for word in (flag, str(value))]
-        return [*_PLAIN_STREAM, *asking, *named, *host.options]
-
-    @cached_property
-    def _tied(self) -> list[str]:
-        """An ssh that is still connecting does not read its stdin, so it would not notice the controller's death."""
-        prefix = ["setpriv", "--pdeathsig", "TERM"]
-        try:
-            subprocess.run([*prefix, "true"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
-        except (OSError, subprocess.SubprocessError):
-            return []
-        return prefix
+        # The time allowed for pulling an image is not for a host that does not answer.
+        prompt = [f"-oConnectTimeout={self.where.silence:.0f}"] if self.where.container else []
+        return [*_PLAIN_STREAM, *asking, *named, *host.options, *prompt]
 
 
 def _environment(host: Host) -> dict[str, str]:

@@ -17,6 +17,7 @@ from benchhound.report import as_json, terminal
 from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
 from benchhound.store.where import Where
+from benchhound.workflows import requeue
 from benchhound.workflows.rerun import withdraw_failures
 from benchhound.workflows.run import complete
 
@@ -28,7 +29,8 @@ def start(command: str, request: Request, where: Where, output_dir: Path | None,
     if dry_run:
         show_plan(request, where, json)
     manifest = Manifest.of(command, where, request.on(where).workloads)
-    _finish(RunDirectory.create(output_dir, manifest, request.files), where, json)
+    run = requeue.earlier_run(manifest, output_dir) or RunDirectory.create(output_dir, manifest, request.files)
+    _finish(run, where, json)
 
 
 def resume(context: typer.Context, path: Path | None, json: bool) -> NoReturn:

@@ -36,13 +36,39 @@ def read(
     host_timeout: Annotated[
         float, Option(metavar="SECONDS", help="A node silent for this long is lost.")
     ] = SILENCE_SECONDS,
+    slurm: Annotated[bool, Option("--slurm", help="Run on this Slurm job's nodes, or ask for some.")] = False,
+    partition: Annotated[str | None, Option(metavar="NAME", help="Slurm: where to ask.")] = None,
+    nodes: Annotated[
+        int | None, Option(min=1, max=100_000, metavar="N", help="Slurm: how many. -l names them instead.")
+    ] = None,
+    gres: Annotated[str | None, Option(metavar="gpu:N", help="Slurm: each node's devices [default: all]")] = None,
+    slurm_args: Annotated[str | None, Option(metavar="TEXT", help="Slurm: more for salloc: '-A ops -t 30'.")] = None,
+    drain: Annotated[bool, Option("--drain", help="Slurm: drain the nodes that fail.")] = False,
+    kubernetes: Annotated[bool, Option("--kubernetes", help="Run in a pod on each GPU node, or those of -l.")] = False,
+    selector: Annotated[str | None, Option(metavar="LABELS", help="Kubernetes: the nodes with these labels.")] = None,
+    namespace: Annotated[str | None, Option(metavar="NAME", help="Kubernetes: where the pods go.")] = None,
+    pod_template: Annotated[Path | None, Option(metavar="FILE", help="Kubernetes: YAML to add to each pod.")] = None,
+    cordon: Annotated[bool, Option("--cordon", help="Kubernetes: cordon the nodes that fail.")] = False,
+    container: Annotated[str | None, Option(metavar="IMAGE", help="Run inside this image.")] = None,
+    container_runtime: Annotated[
+        str | None, Option(metavar="NAME", help="docker, podman, apptainer or pyxis [default: what a node has]")
+    ] = None,
+    container_args: Annotated[str | None, Option(metavar="TEXT", help="More for the runtime: '-v /a:/a'.")] = None,
+    start_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="For an allocation, a pod or an image [default: 1800]")
+    ] = None,
 ) -> Where:
+    from benchhound.plan import schedulers
     from benchhound.plan import where as checked
 
     variable = checked.password_variable()
     where = checked.over_ssh(
         hosts, inventory, ssh_config=ssh_config, user=host_username, key=private_key, password=host_password or variable
     )
+    where = schedulers.on_slurm(where, slurm, partition, nodes, gres, slurm_args, drain)
+    where = schedulers.on_kubernetes(where, kubernetes, selector, namespace, pod_template, cordon)
+    where = schedulers.in_container(where, container, container_runtime, container_args)
+    where = schedulers.with_start_timeout(where, start_timeout)
     return checked.with_python(checked.with_silence(where, host_timeout), python)
 
 

@@ -89,6 +89,12 @@ CAUSES = {
     "node_lost": Cause(
         "unknown", "See whether the node rebooted or ran out of memory (last, dmesg), then --resume the run."
     ),
+    "not_scheduled": Cause(
+        "setup", "Free or mend the node, or allow longer with --start-timeout. Then --resume the run."
+    ),
+    "job_ended": Cause("setup", "Finish the run with --resume. If time ran out, ask Slurm for more."),
+    "pod_ended": Cause("unknown", "See kubectl get events and the node's state, then --resume the run."),
+    "no_container": Cause("setup", "Check the image's name, the registry login and the node's container runtime."),
     "node_changed": Cause("setup", "Put the old version back and --resume the run, or start a new one."),
     "lost": Cause("unknown", "Finish the run with --resume."),
     "exception": Cause("software", "The log has the traceback. If this used to work, try `benchhound bisect`."),

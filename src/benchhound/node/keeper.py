@@ -129,7 +129,10 @@ class _Keeper:
             # The process is waited for, not its pipes: a grandchild may hold those open for ever.
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == pid:
-                    return os.waitstatus_to_exitcode(ended[1])
+                    status = os.waitstatus_to_exitcode(ended[1])
+                    if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
+                        self._expect_our_turn(signals)
+                    return status
             left = deadline - time.monotonic()
             if left <= 0:
                 return None
@@ -139,6 +142,13 @@ class _Keeper:
                     self._read(fd)
                 elif fd == self._channel or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
                     raise _Stopped
+
+    def _expect_our_turn(self, signals: int) -> None:
+        """A scheduler that ends a job signals its processes one by one. That is no fault of the case."""
+        deadline = time.monotonic() + 0.5
+        while readable := select.select([signals, self._channel], [], [], max(0, deadline - time.monotonic()))[0]:
+            if self._channel in readable or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+                raise _Stopped
 
     def _drain(self) -> None:
         deadline = time.monotonic() + 1

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, field, replace
 
 SILENCE_SECONDS = 60.0  # a live agent speaks every few seconds
+START_SECONDS = 1800.0  # a queue can be long, and an image can be tens of gigabytes
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,32 @@ class Host:
 
 
 @dataclass(frozen=True)
+class Slurm:
+    names: list[str] = field(default_factory=list)
+    partition: str = ""
+    nodes: int | None = None
+    gres: str = ""
+    args: list[str] = field(default_factory=list)  # for salloc
+    job: str = ""  # the one that the run was started inside, if any
+    attempt: int = 0  # how often that job had been requeued
+
+
+@dataclass(frozen=True)
+class Kubernetes:
+    names: list[str] = field(default_factory=list)
+    selector: str = ""
+    namespace: str = ""
+    template: str | None = None  # a path: the file may hold secrets
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    runtime: str = ""  # the node's own choice, if not given
+    args: list[str] = field(default_factory=list)  # for the runtime
+
+
+@dataclass(frozen=True)
 class Where:
     """With nothing given, this machine and this interpreter."""
 
@@ -33,11 +60,16 @@ class Where:
     ssh_config: str | None = None
     secrets_file: str | None = None  # the inventory, if it has what is never stored
     silence: float = SILENCE_SECONDS  # a node that says nothing for this long is lost
+    slurm: Slurm | None = None
+    kubernetes: Kubernetes | None = None
+    container: Container | None = None
+    start_seconds: float = START_SECONDS  # for an allocation, a pod or an image
+    take_out: bool = False  # drain or cordon the nodes that fail
 
     @property
     def is_here(self) -> bool:
         """Whether the work runs beside the controller, among the same files and programs."""
-        return not self.hosts
+        return not (self.hosts or self.slurm or self.kubernetes or self.container)
 
     @property
     def interpreter(self) -> str:

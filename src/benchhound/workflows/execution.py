@@ -33,6 +33,10 @@ class Execution:
         if not run.plan.nodes or (self._is_one_machine and not done(run)):
             expected = [case for node in fleet.nodes for case in cases.unseen(run.plan.workloads, node)]
             run.save_plan(replace(run.plan, cases=expected, nodes=dict.fromkeys(fleet.nodes, Inventory())))
+        elif run.manifest.where.slurm and (new := [node for node in fleet.nodes if node not in run.plan.nodes]):
+            # A requeued job need not get the same nodes.
+            expected = run.plan.cases + [case for node in new for case in cases.unseen(run.plan.workloads, node)]
+            run.save_plan(replace(run.plan, cases=expected, nodes=run.plan.nodes | dict.fromkeys(new, Inventory())))
 
     def run_missing(self) -> None:
         """The cases with no result. On a node that has none at all, the plan can still follow the hardware."""

@@ -37,7 +37,7 @@ class Fleet:
         self, backend: Backend, python: str | None, sources: Mapping[str, bytes], directory: Path, progress: Progress
     ) -> None:
         """Several can share a back end, each with its own Python."""
-        self.nodes = backend.nodes
+        self.backend, self.nodes = backend, backend.nodes
         self.found: dict[str, Inventory | Problem] = {}  # by discovery, in the order of arrival
         self.is_here = backend.where.is_here
         self._named_python = set(self.nodes) if python else {host.name for host in backend.where.hosts if host.python}

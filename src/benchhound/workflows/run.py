@@ -15,7 +15,7 @@ from benchhound.report.subject import Subject
 from benchhound.store import files, summary
 from benchhound.store.run_directory import RECORDS, REPORT, SUMMARY, Manifest, RunDirectory
 from benchhound.store.where import Where
-from benchhound.workflows import check, network
+from benchhound.workflows import check, network, take_out
 from benchhound.workflows.execution import Execution, done
 from benchhound.workflows.fleet import Fleet
 
@@ -92,6 +92,8 @@ def _measure(run: RunDirectory, where: Where, progress: Progress) -> None:
             progress.say("A device looks a little slow. Measuring again, to be sure.")
             execution.run_more(again)
         network.run_missing(run, fleet, progress)
+        if where.take_out:  # while the nodes are still held, so that no waiting job lands on a bad one
+            take_out.failed_nodes(fleet.backend, verdict_of_run(run), progress.say)
 
 
 def _second_opinions(run: RunDirectory) -> list[Case]:

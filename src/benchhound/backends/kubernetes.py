@@ -1,0 +1,206 @@
+"""The back end for Kubernetes: a pod on each node, and `kubectl exec` into it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import secrets
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from benchhound.backends import clients, pods
+from benchhound.backends.backend import Backend, Route, agent_command, lost
+from benchhound.backends.clients import Refused
+from benchhound.backends.pods import Object
+from benchhound.errors import InputError
+from benchhound.plan import hosts, schedulers
+from benchhound.record import Problem
+from benchhound.store.where import Where
+
+_UNSCHEDULABLE_SECONDS = 10.0  # time for an earlier run's pods to go
+_IDLE_SECONDS = 600.0
+_SECONDS_A_POD = 0.5  # kubectl creates and deletes them one by one
+_FRESH_SECONDS = 1.0
+_NOT_RUNNABLE = (126, 127)
+
+
+class Kubernetes(Backend):
+    def __init__(self, where: Where, say: Callable[[str], None], wanted: Sequence[str]) -> None:
+        super().__init__(where)
+        assert where.kubernetes and where.container
+        self._request, self._image, self._say, self._wanted = where.kubernetes, where.container.image, say, list(wanted)
+        self._run = secrets.token_hex(5)
+        self._ours = f"--selector={pods.RUN_LABEL}={self._run}"
+        self._pod_names: dict[str, str] = {}
+        self._absent: dict[str, Problem] = {}
+        self._seen: tuple[float, dict[str, Object]] = (0.0, {})
+        self._stack = contextlib.ExitStack()
+        clients.require(["kubectl"], "--kubernetes")
+        self._kubectl = ["kubectl", *_pinned(self._request.namespace)]
+
+    def __enter__(self) -> Kubernetes:
+        template = schedulers.pod_template(self._request.template)
+        try:
+            nodes = self._select()
+        except Refused as error:
+            raise InputError(f"kubectl cannot list the cluster's nodes: {error}.") from None
+        self._pod_names = {node: f"benchhound-{self._run}-{number}" for number, node in enumerate(nodes)}
+        command = [*agent_command(self.where.python)[:-1], pods.holder(self.where.start_seconds + _IDLE_SECONDS)]
+        manifests = [
+            pods.manifest(self._pod_names[name], self._run, node, self._image, command, template)
+            for name, node in nodes.items()
+        ]
+        with contextlib.ExitStack() as stack:
+            if manifests:
+                self._create(manifests, stack.enter_context(self._deleting_afterwards()))
+                self._wait(nodes)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def route(self, node: str, python: str | None) -> Route | Problem:
+        if node in self._absent:
+            return self._absent[node]
+        pod = [self._pod_names[node], f"--container={pods.CONTAINER}"]
+        return Route([*self._kubectl, "exec", "--stdin", *pod, "--", *agent_command(python)])
+
+    def explain(self, node: str, status: int | None, said: str) -> Problem | None:
+        with contextlib.suppress(Refused):
+            if time.monotonic() > self._seen[0] + _FRESH_SECONDS or len(self._pod_names) < 10:
+                self._look()  # not for each of a thousand that end together
+            pod = self._seen[1].get(self._pod_names[node])
+            if pod is None or not pods.is_running(pod):
+                return lost("pod_ended", f"Its pod ended: {pods.trouble(pod) if pod else 'it was deleted'}.")
+        last = clients.last_line(said, besides="^command terminated with") or clients.last_line(said)
+        if status in _NOT_RUNNABLE or "executable file not found" in last:
+            return lost("no_python", f"The image's Python could not be started: {last}.")
+        return lost("node_lost", f"The connection to its pod ended: {last}.") if last else None
+
+    def take_out(self, node: str, reason: str) -> str:
+        patch = {"metadata": {"annotations": {"benchhound/reason": reason}}, "spec": {"unschedulable": True}}
+        clients.call([*self._kubectl, "patch", "node", node, "--type=merge", f"--patch={json.dumps(patch)}"])
+        return f"Cordoned {node}. To undo: kubectl uncordon {node}"
+
+    def _select(self) -> dict[str, Object]:
+        selector = "" if self._wanted else self._request.selector
+        listed = self._get("nodes", f"--selector={selector}")
+        named = self._wanted or self._request.names
+        if not named and not selector:
+            listed = pods.usual_nodes(listed)
+        found = {node["metadata"]["name"]: node for node in listed}
+        self.nodes = named or list(found)
+        matching = f" that matches {selector}" if selector else ""
+        if not self.nodes:
+            raise InputError(f"The cluster has no node{matching}. `kubectl get nodes --show-labels` lists them.")
+        unknown = [node for node in self.nodes if node not in found]
+        if unknown and not self._wanted:
+            raise InputError(
+                f"The cluster has no node {hosts.fold(unknown)}{matching}. `kubectl get nodes` lists them."
+            )
+        self._absent = dict.fromkeys(unknown, lost("not_scheduled", "The cluster no longer has this node."))
+        return {node: found[node] for node in self.nodes if node in found}
+
+    @contextlib.contextmanager
+    def _deleting_afterwards(self) -> Iterator[int]:
+        """The pods go when the descriptor closes, so even when the controller is killed."""
+        delete = [*self._kubectl, "delete", "pods", self._ours, "--wait=false", "--request-timeout=60s"]
+        with tempfile.TemporaryFile() as said:  # a pipe with no reader would stop it halfway
+            guard = subprocess.Popen(
+                ["/bin/sh", "-c", 'read -r _; exec "$@"', "benchhound", *delete],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=said,
+                start_new_session=True,
+            )
+            assert guard.stdin
+            try:
+                yield guard.stdin.fileno()
+            finally:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    guard.communicate(timeout=self._patience)
+                if guard.returncode != 0:
+                    guard.kill()
+                    said.seek(0)
+                    reason = clients.last_line(said.read().decode(errors="replace")) or "no answer"
+                    self._say(f"Pods may be left ({reason}). To delete them: {' '.join(delete[:-2])}")
+
+    @property
+    def _patience(self) -> float:
+        return clients.SECONDS + _SECONDS_A_POD * len(self._pod_names)
+
+    def _create(self, manifests: list[dict[str, object]], guard: int) -> None:
+        listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}, default=str)
+        try:
+            clients.call([*self._kubectl, "create", "--filename=-"], listed, self._patience, holding=[guard])
+        except Refused as error:
+            # A quota may admit some and refuse the rest.
+            made = self._seen[1]
+            with contextlib.suppress(Refused):
+                made = self._look()
+            lines = error.said.splitlines()
+            for node, name in self._pod_names.items():
+                if name not in made:
+                    line = next((line for line in lines if f'"{name}"' in line), str(error))
+                    reason = re.sub(r'^.*?"STDIN": ', "", line).replace(name, "benchhound").rstrip(".")[:500]
+                    if not made:
+                        raise InputError(f"Kubernetes refused every pod: {reason}.") from None
+                    self._absent[node] = lost("not_scheduled", f"Kubernetes refused its pod: {reason}.")
+
+    def _wait(self, nodes: dict[str, Object]) -> None:
+        """Until each pod runs or is given up. The API server is asked ever less often."""
+        pending = [node for node in nodes if node not in self._absent]
+        self._say(f"Waiting for pods on {hosts.fold(pending)}.")
+        started, pause = time.monotonic(), 0.2
+        while pending:
+            time.sleep(pause)
+            pause, waited = min(1.5 * pause, 10), time.monotonic() - started
+            try:
+                seen = self._look()
+            except Refused as error:
+                if waited < self.where.start_seconds:
+                    continue
+                self._absent |= dict.fromkeys(pending, lost("not_scheduled", f"Its pod cannot be seen: {error}."))
+                return
+            still = []
+            for node in pending:
+                pod = seen.get(self._pod_names[node])
+                if pod and pods.is_running(pod):
+                    continue
+                if pod is None or pods.is_hopeless(pod) or waited >= self._limit(pod):
+                    reason = pods.trouble(pod) if pod else "it was deleted"
+                    message = f"Its pod never started: {reason}.{pods.unhealthy_gpus(nodes[node])}"
+                    self._absent[node] = lost("not_scheduled", message)
+                else:
+                    still.append(node)
+            pending = still
+
+    def _limit(self, pod: Object) -> float:
+        limit = self.where.start_seconds
+        return min(limit, _UNSCHEDULABLE_SECONDS) if pods.is_unschedulable(pod) else limit
+
+    def _look(self) -> dict[str, Object]:
+        found = {pod["metadata"]["name"]: pod for pod in self._get("pods", self._ours)}
+        self._seen = (time.monotonic(), found)
+        return found
+
+    def _get(self, kind: str, selector: str) -> list[Object]:
+        text = clients.call([*self._kubectl, "get", kind, selector, "--output=json"])
+        try:
+            return list(json.loads(text)["items"])
+        except (ValueError, KeyError, TypeError):
+            raise Refused(f"its list of {kind} is not JSON") from None
+
+
+def _pinned(namespace: str) -> list[str]:
+    """Flags that keep the whole run in today's context, whatever the user switches to meanwhile."""
+    context = ""
+    with contextlib.suppress(Refused):  # inside a cluster there is none
+        fields = '--output=jsonpath={.contexts[0].context.namespace}{" "}{.current-context}'
+        its_namespace, _, context = clients.call(["kubectl", "config", "view", "--minify", fields]).partition(" ")
+        namespace = namespace or its_namespace
+    return [f"--{flag}={value}" for flag, value in (("context", context), ("namespace", namespace)) if value]

@@ -1,0 +1,149 @@
+"""Pure functions over Kubernetes objects: which nodes, what pod, and why one does not run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Object = Mapping[str, Any]
+
+CONTAINER = "benchhound"
+RUN_LABEL = "benchhound/run"
+_GPU = re.compile(r"nvidia\.com/(gpu|mig-.+)|amd\.com/gpu")
+_ADAPTERS = re.compile(r"vpc\.amazonaws\.com/efa")
+_SHARED_RDMA = re.compile(r"rdma/.+")  # one claim opens all the adapters
+# Waiting longer would not help.
+_HOPELESS = re.compile(r"ErrImage|ImagePullBackOff|InvalidImageName|CreateContainer|RunContainerError|CrashLoop")
+
+# A pod's first process. Agents come by `kubectl exec`. If the controller's machine is lost and cannot delete the pod,
+# this frees the GPUs once no agent has been there for a while.
+_HOLDER = """\
+import os, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+used = time.monotonic()
+while time.monotonic() < used + {idle}:
+    time.sleep(min(5, {idle} / 4))
+    if sum(map(str.isdigit, os.listdir("/proc"))) > 1:
+        used = time.monotonic()
+"""
+
+
+def holder(idle_seconds: float) -> str:
+    return _HOLDER.format(idle=idle_seconds)
+
+
+def usual_nodes(nodes: Sequence[Object]) -> list[Object]:
+    """When the user chooses none: those with GPUs, or all if none has any. One that has lost them all still counts."""
+    return [node for node in nodes if any(map(_GPU.fullmatch, _capacity(node)))] or list(nodes)
+
+
+def manifest(name: str, run: str, node: Object, image: str, command: Sequence[str], template: Object) -> dict[str, Any]:
+    """It goes through the scheduler, which knows whether the node's GPUs are free, and says why not."""
+    devices = _devices(node)
+    container = {
+        "name": CONTAINER,
+        "resources": {"limits": devices},
+        "volumeMounts": [{"name": "benchhound-shm", "mountPath": "/dev/shm"}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    if not all(map(_GPU.fullmatch, devices)):
+        container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}
+    usual = {
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 10,
+        "tolerations": [{"key": key, "operator": "Exists"} for key in ("nvidia.com/gpu", "amd.com/gpu")],
+        "volumes": [{"name": "benchhound-shm", "emptyDir": {"medium": "Memory"}}],  # NCCL needs more than 64 MB
+    }
+    own = dict(template.get("spec", {}))
+    (own_container,) = own.pop("containers", [{}])
+    if any(mount.get("mountPath") == "/dev/shm" for mount in own_container.get("volumeMounts", [])):
+        del container["volumeMounts"], usual["volumes"]
+    container = _merged(container, own_container) | {"name": CONTAINER, "image": image, "command": command, "args": []}
+    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node["metadata"]["name"]]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}}
+    spec = _merged(usual, own) | {"containers": [container], "restartPolicy": "Never", "affinity": affinity}
+    spec.pop("nodeName", None)
+    metadata = template.get("metadata", {})
+    labels = {**metadata.get("labels", {}), "app.kubernetes.io/name": "benchhound", RUN_LABEL: run}
+    metadata = {"name": name, "labels": labels, "annotations": metadata.get("annotations", {})}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def is_running(pod: Object) -> bool:
+    return "running" in _state(pod) and not _is_ending(pod)
+
+
+def is_hopeless(pod: Object) -> bool:
+    return _is_ending(pod) or any(_HOPELESS.match(each.get("waiting", {}).get("reason", "")) for each in _states(pod))
+
+
+def is_unschedulable(pod: Object) -> bool:
+    return _condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+
+
+def trouble(pod: Object) -> str:
+    """In the words of the scheduler or the kubelet."""
+    status, scheduled = pod.get("status", {}), _condition(pod, "PodScheduled")
+    unfinished = [each for each in _states(pod) if each.get("terminated", {}).get("exitCode") != 0] or [_state(pod)]
+    accounts = [
+        _condition(pod, "DisruptionTarget"),
+        status,
+        scheduled if scheduled.get("status") == "False" else {},
+        *(each.get("waiting") or each.get("terminated") or {} for each in unfinished),
+    ]
+    for account in accounts:
+        if reason := account.get("reason"):
+            # What follows is about the pods that could not be evicted for this one.
+            message = re.split(r" (?:no new claims|preemption:)", account.get("message", ""))[0]
+            return " ".join(filter(None, [reason + ":" * bool(message), *message.split()]))[:500].rstrip(".")
+    if "deletionTimestamp" in pod["metadata"]:
+        return "it was deleted"
+    return "the node's kubelet has not taken it up" if pod["spec"].get("nodeName") else "it has not been scheduled"
+
+
+def unhealthy_gpus(node: Object) -> str:
+    """A sentence, if the device plugin withholds some. The pod asks for them all, so that such a node cannot pass."""
+    allocatable = node.get("status", {}).get("allocatable", {})
+    return "".join(
+        f" Only {allocatable[kind]} of its {count} {kind} are healthy."
+        for kind, count in _capacity(node).items()
+        if _GPU.fullmatch(kind) and allocatable.get(kind, count) != count
+    )
+
+
+def _devices(node: Object) -> dict[str, str]:
+    present = {kind: count for kind, count in _capacity(node).items() if count != "0"}
+    whole = {kind: count for kind, count in present.items() if _GPU.fullmatch(kind) or _ADAPTERS.fullmatch(kind)}
+    return whole | {kind: "1" for kind in present if _SHARED_RDMA.fullmatch(kind)}
+
+
+def _capacity(node: Object) -> dict[str, str]:
+    return dict(node.get("status", {}).get("capacity", {}))
+
+
+def _is_ending(pod: Object) -> bool:
+    ended = pod.get("status", {}).get("phase") in ("Failed", "Succeeded") or "terminated" in _state(pod)
+    return ended or "deletionTimestamp" in pod["metadata"]
+
+
+def _state(pod: Object) -> Object:
+    statuses = pod.get("status", {}).get("containerStatuses", [])
+    return next((each.get("state", {}) for each in statuses if each["name"] == CONTAINER), {})
+
+
+def _states(pod: Object) -> list[Object]:
+    return [*(each.get("state", {}) for each in pod.get("status", {}).get("initContainerStatuses", [])), _state(pod)]
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((each for each in pod.get("status", {}).get("conditions", []) if each["type"] == kind), {})
+
+
+def _merged(usual: Any, own: Any) -> Any:
+    """Maps are merged and lists are joined. Elsewhere the user's value wins, and null takes ours away."""
+    if isinstance(usual, dict) and isinstance(own, dict):
+        both = usual | {key: _merged(usual.get(key), value) for key, value in own.items()}
+        return {key: value for key, value in both.items() if value is not None}
+    return usual + own if isinstance(usual, list) and isinstance(own, list) else own

@@ -1,0 +1,197 @@
+"""The back end for Slurm: one step on each node of this job, or of one that it asks for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from benchhound.backends import clients, containers, local
+from benchhound.backends.backend import Backend, Route, agent_command, lost, tied
+from benchhound.backends.clients import Refused
+from benchhound.errors import InputError
+from benchhound.plan import hosts
+from benchhound.record import Problem
+from benchhound.store.where import Where
+
+# The job lasts as long as this program, which lasts as long as the controller's end of its stdin.
+_HOLDER = ("/bin/sh", "-c", 'echo "holding $SLURM_JOB_ID"; exec cat')
+# This interpreter if the node has it too. No shared file system is assumed.
+_THIS_PYTHON = ("/bin/sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable)
+# A job's variables are defaults for srun's flags, and would give a step its tasks, labels or terminal.
+_SHAPES_A_STEP = re.compile(r"(SLURM|SRUN)_(?!CONF$|CONF_SERVER$|JWT$|SACK_)")
+_CANNOT_RUN = re.compile(r"down|drain|fail|inval|future|unknown|error|\*")
+_SHARES_NODES = re.compile(r"--exclusive|--oversubscribe|--cpus-per|-[sc]")
+_STEP_ENDED = r"task \d+: |srun: (Terminating|launch/slurm|Force Terminated|Job step aborted)"
+_NOT_RUNNABLE = (126, 127)
+
+
+class Slurm(Backend):
+    def __init__(self, where: Where, say: Callable[[str], None], wanted: Sequence[str]) -> None:
+        super().__init__(where)
+        assert where.slurm
+        self._request, self._say, self._wanted = where.slurm, say, list(wanted)
+        self._job = os.environ.get("SLURM_JOB_ID", "")
+        self._salloc: subprocess.Popen[bytes] | None = None
+        self._gres: dict[str, str] = {}  # of each node in the job
+        self._absent: dict[str, Problem] = {}
+        self._env = {name: value for name, value in local.environment().items() if not _SHAPES_A_STEP.match(name)}
+        self._pyxis = False
+        clients.require(["salloc", "srun", "sinfo", "squeue", "scontrol"], "--slurm")
+
+    def __enter__(self) -> Slurm:
+        # A requeued job may have other nodes, and all of them are its to check.
+        requeued = bool(self._job) and self._job == self._request.job
+        named = self._request.names if requeued else self._wanted or self._request.names
+        try:
+            self._pyxis = self._uses_pyxis()
+            if not self._job:
+                self._allocate(named)
+            if self._job:
+                self._gres = nodes_of(clients.call(["scontrol", "--details", "show", "job", self._job]))
+                if not self._gres:
+                    raise InputError(f"Slurm job {self._job} has no nodes. If it has ended, unset SLURM_JOB_ID.")
+        except BaseException as error:
+            self.__exit__()
+            if isinstance(error, Refused):
+                raise InputError(f"Slurm refused{f' job {self._job}' if self._job else ''}: {error}.") from None
+            raise
+        self.nodes = named or list(self._gres)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        salloc, self._salloc = self._salloc, None
+        if salloc is None:
+            return
+        if not self._job:
+            salloc.terminate()  # withdraws the request
+        try:
+            salloc.communicate(timeout=clients.SECONDS)
+        except subprocess.TimeoutExpired:
+            salloc.kill()
+            self._say(f"Slurm did not confirm the end of job {self._job or 'benchhound'}. See squeue.")
+
+    def route(self, node: str, python: str | None) -> Route | Problem:
+        if node not in self._gres:
+            return self._absent.get(node) or lost("not_scheduled", f"It is not in Slurm job {self._job}.")
+        container, command = self.where.container, agent_command(python)
+        step = [f"--jobid={self._job}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--job-name=benchhound"]
+        # All that the job has on the node, beside any other step. A step is not given the GPUs that --exclusive won.
+        step += ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--chdir=/tmp"]
+        if gres := self._request.gres or self._gres[node]:
+            step.append(f"--gres={gres}")
+        if container and self._pyxis:
+            step += containers.pyxis_flags(container)
+        elif container:
+            command = containers.wrap(container, command)
+        elif python is None:
+            command = [*_THIS_PYTHON, *command[1:]]
+        else:  # a shell, since its status tells a missing program from a failing one
+            command = ["/bin/sh", "-c", 'exec "$0" "$@"', *command]
+        return Route(["srun", *step, *command], self._env, self.where.start_seconds if container else 0)
+
+    def explain(self, node: str, status: int | None, said: str) -> Problem | None:
+        if problem := super().explain(node, status, said):
+            return problem
+        if cancelled := re.search(r"\*\*\* (STEP .*?) \*\*\*", said):
+            return lost("job_ended", f"Slurm ended the step: {cancelled[1]}.")
+        last = clients.last_line(said, besides=_STEP_ENDED) or clients.last_line(said)
+        if status in _NOT_RUNNABLE:
+            return lost("no_python", f"Its Python could not be started: {last}.")
+        return lost("node_lost", f"The step ended early: {last}.") if last else None
+
+    def take_out(self, node: str, reason: str) -> str:
+        state, earlier = _states([node]).get(node, ("", ""))
+        if "drain" in state:
+            return f"{node} was drained already, and keeps its reason: {earlier}"
+        # scontrol takes quotes off both ends, paired or not.
+        clients.call(["scontrol", "update", f"NodeName={node}", "State=DRAIN", f'Reason="{reason}"'])
+        return f"Drained {node}. To undo: scontrol update NodeName={node} State=RESUME"
+
+    def _uses_pyxis(self) -> bool:
+        container = self.where.container
+        if container is None or not (container.runtime == "pyxis" or containers.suits_pyxis(container)):
+            return False
+        installed = "--container-image" in clients.call(["srun", "--help"])
+        if container.runtime == "pyxis" and not installed:
+            raise InputError("This Slurm has no Pyxis: srun lacks --container-image. Choose another image or runtime.")
+        return installed
+
+    def _allocate(self, named: Sequence[str]) -> None:
+        """A named node that cannot run would hold up all the others, so it is left out."""
+        states = _states(named) if named else {}
+        if unknown := [node for node in named if node not in states and not self._wanted]:
+            raise InputError(f"Slurm has no node {hosts.fold(unknown)}. `sinfo -N` lists them.")
+        for node in named:
+            state, reason = states.get(node, ("unknown", "it is in no partition"))
+            if _CANNOT_RUN.search(state):
+                self._absent[node] = lost("not_scheduled", f"Slurm has it as {state}: {reason.rstrip('.')}.")
+        usable = [node for node in named if node not in self._absent]
+        if named and not usable:
+            return
+        argv = [*tied(), "salloc", *self._flags(usable), *_HOLDER]
+        pipe = subprocess.PIPE
+        self._salloc = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True)
+        if why_not := self._wait(self._salloc):
+            self.__exit__()
+            self._say(why_not)
+            self._absent |= dict.fromkeys(usable, lost("not_scheduled", why_not))
+
+    def _flags(self, nodes: Sequence[str]) -> list[str]:
+        request = self._request
+        flags = ["--job-name=benchhound", "--no-kill"]  # one node's failure does not end the job
+        # Whole nodes, since a neighbour would spoil the measurement.
+        if not any(map(_SHARES_NODES.match, request.args)):
+            flags += ["--exclusive"] + ["--mem=0"] * (not any(each.startswith("--mem") for each in request.args))
+        given = {
+            "partition": request.partition,
+            "gres": request.gres,
+            "nodes": len(nodes) or request.nodes,
+            "nodelist": ",".join(nodes),
+        }
+        return [*flags, *request.args, *(f"--{name}={value}" for name, value in given.items() if value)]
+
+    def _wait(self, salloc: subprocess.Popen[bytes]) -> str | None:
+        """Until the job is held. Otherwise, why it is not."""
+        assert salloc.stdout
+        said, queued, deadline = "", "", time.monotonic() + self.where.start_seconds
+        while select.select([salloc.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
+            if not (data := os.read(salloc.stdout.fileno(), 1 << 16)):
+                reason = clients.last_line(said, besides="has been revoked|--help") or clients.last_line(said)
+                if queued and "submit/allocate failed" not in said:
+                    return f"Slurm job {queued} ended before it had nodes: {clients.last_line(said)}."
+                raise Refused(reason)
+            said += data.decode(errors="replace")
+            if held := re.search(r"^holding (\d+)\n", said, re.M):
+                self._job = held[1]
+                return None
+            if not queued and (pending := re.search(r"(?:Pending|Granted) job allocation (\d+)\n", said)):
+                queued = pending[1]
+                self._say(f"Waiting for Slurm job {queued}.")
+        reason = clients.last_line(said)
+        with contextlib.suppress(Refused):
+            reason = queued and clients.call(["squeue", "--noheader", f"--jobs={queued}", "--format=%r"]).strip()
+        return f"Slurm gave no nodes in {self.where.start_seconds:g} s: {reason or 'it did not answer'}."
+
+
+def nodes_of(job: str) -> dict[str, str]:
+    """From `scontrol --details show job`: each node, and what `--gres` asks for all of its devices."""
+    listed = re.search(r"^ +NodeList=([^(\s]\S*)", job, re.M)
+    if not listed or not re.search(r"^ +JobState=(RUNNING|CONFIGURING)", job, re.M):
+        return {}
+    nodes = dict.fromkeys(hosts.expand(listed[1]), "")
+    for names, gres in re.findall(r"^ +Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", job, re.M):
+        devices = ",".join(re.findall(r"([\w.:+-]+:[1-9]\d*)\(IDX:", gres))
+        nodes |= dict.fromkeys(hosts.expand(names), devices)
+    return nodes
+
+
+def _states(nodes: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Each one's state and the reason for it."""
+    table = clients.call(["sinfo", "--noheader", "--all", "--Node", f"--nodes={','.join(nodes)}", "--format=%N %T %E"])
+    return {node: (state, reason) for node, state, reason in re.findall(r"^(\S+) (\S+) ?(.*)", table, re.M)}

@@ -1,0 +1,158 @@
+"""Validates the flags for Slurm, Kubernetes and containers. Nothing is contacted."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchhound.errors import InputError, did_you_mean
+from benchhound.store.where import START_SECONDS, Container, Kubernetes, Slurm, Where
+
+RUNTIMES = ("docker", "podman", "apptainer", "pyxis")
+_IMAGE = re.compile(r"[\w./][^\x00-\x1f!]*")
+_SECRET = re.compile(r"(\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|_KEY)\w*)=", re.I)
+# Each would leave salloc with no job that the controller holds, or srun looking at another cluster.
+_NOT_FOR_SALLOC = re.compile(r"--no-shell|--clusters?(=|$)|-M|:$|--$")
+
+
+def on_slurm(
+    where: Where, asked: bool, partition: str | None, nodes: int | None, gres: str | None, args: str | None, drain: bool
+) -> Where:
+    request = {"--partition": partition, "--nodes": nodes, "--gres": gres, "--slurm-args": args}
+    if not asked:
+        _refuse({**request, "--drain": drain or None}, "goes with --slurm.")
+        return where
+    if job := os.environ.get("SLURM_JOB_ID", ""):
+        _refuse(request, f"asks for a new allocation, and this is inside job {job}. Give it to sbatch or salloc.")
+        partition = os.environ.get("SLURM_JOB_PARTITION")  # for a later --resume outside the job
+    if where.hosts:
+        _refuse({"--nodes": nodes}, "counts nodes, and --hosts names them. Give one of the two.")
+    words = _words(args, "--slurm-args")
+    if bad := next(filter(_NOT_FOR_SALLOC.match, words), None):
+        raise InputError(f"--slurm-args cannot have {bad}: benchhound holds one job, on this cluster.")
+    restarts = os.environ.get("SLURM_RESTART_COUNT", "")
+    attempt = int(restarts) if restarts.isdecimal() else 0
+    slurm = Slurm(_names(where, "--slurm"), partition or "", nodes, gres or "", words, job, attempt)
+    return Where(slurm=slurm, take_out=drain)
+
+
+def on_kubernetes(
+    where: Where, asked: bool, selector: str | None, namespace: str | None, template: Path | None, cordon: bool
+) -> Where:
+    if not asked:
+        given = {"--selector": selector, "--namespace": namespace, "--pod-template": template}
+        _refuse({**given, "--cordon": cordon or None}, "goes with --kubernetes.")
+        return where
+    if where.slurm:
+        raise InputError("Give --slurm or --kubernetes, not both.")
+    if selector is not None and not selector.strip():  # an unset shell variable must not select every node
+        raise InputError("--selector is empty. Give labels such as pool=h100, or leave it out.")
+    path = str(template.absolute()) if template else None
+    pod_template(path)
+    kubernetes = Kubernetes(_names(where, "--kubernetes"), selector or "", namespace or "", path)
+    return Where(kubernetes=kubernetes, take_out=cordon)
+
+
+def in_container(
+    where: Where, image: str | None, runtime: str | None = None, args: str | None = None, flag: str = "--container"
+) -> Where:
+    given = {"--container-runtime": runtime, "--container-args": args}
+    if image is None:
+        _refuse(given, "goes with --container IMAGE.")
+        if where.kubernetes:
+            raise InputError("--kubernetes needs --container IMAGE, any image that has Python and torch.")
+        return where
+    if not _IMAGE.fullmatch(image):
+        raise InputError(f"{flag} {image[:100]!r} is not the name of an image, or a path to one.")
+    if where.kubernetes:
+        _refuse(given, "does not apply to a pod. Use --pod-template.")
+        return replace(where, container=Container(image))
+    if runtime is not None and runtime not in RUNTIMES:
+        raise InputError(f"--container-runtime is one of {', '.join(RUNTIMES)}.{did_you_mean(runtime, RUNTIMES)}")
+    if image.endswith(".sqsh") or "#" in image:  # Enroot's spellings
+        runtime = runtime or "pyxis"
+    if runtime == "pyxis" and not where.slurm:
+        raise InputError(f"{image} is to be run by Pyxis, which goes with --slurm.")
+    if image.startswith(".") or (image.endswith((".sif", ".sqsh")) and "://" not in image):
+        image = image if where.hosts else str(Path(image).absolute())
+    return replace(where, container=Container(image, runtime or "", _words(args, "--container-args")))
+
+
+def with_start_timeout(where: Where, seconds: float | None) -> Where:
+    if seconds is not None and not (where.slurm or where.container):
+        raise InputError("--start-timeout goes with --slurm, --kubernetes or --container.")
+    if seconds is not None and not 1 <= seconds <= 1e6:
+        raise InputError(f"--start-timeout is a number of seconds from 1 to 1,000,000, not {seconds:g}.")
+    return replace(where, start_seconds=seconds or START_SECONDS)
+
+
+def pod_template(path: str | None) -> dict[str, Any]:
+    """The part of a pod that the user adds to ours. Only what merging depends on is checked here."""
+    if path is None:
+        return {}
+    from benchhound.store import yaml_files
+
+    template: dict[str, Any] = yaml_files.read(Path(path), "pod template")
+    try:
+        shape = msgspec.convert(template, _Pod)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not part of a Pod: {error}.") from None
+    if shape.kind != "Pod" or len(shape.spec.containers) != 1:
+        raise InputError(f"{path} must be part of a Pod, with at most one container.")
+    return template
+
+
+@dataclass
+class _Container:
+    volumeMounts: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class _Spec:
+    containers: list[_Container] = field(default_factory=lambda: [_Container()])
+
+
+@dataclass
+class _Metadata:
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class _Pod(msgspec.Struct, forbid_unknown_fields=True):
+    apiVersion: str = "v1"
+    kind: str = "Pod"
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+def _names(where: Where, flag: str) -> list[str]:
+    """Of what was said about hosts, a scheduler takes only the names."""
+    if where.ssh_config:
+        raise InputError(f"{flag} does not use SSH, so --ssh-config cannot be given with it.")
+    return [host.name for host in where.hosts]
+
+
+def _refuse(flags: Mapping[str, object], why: str) -> None:
+    if given := [flag for flag, value in flags.items() if value is not None]:
+        raise InputError(f"{given[0]} {why}")
+
+
+def _words(text: str | None, flag: str) -> list[str]:
+    """They are kept in the run directory, and other users can read a process's arguments."""
+    if secret := _SECRET.search(text or ""):
+        raise InputError(
+            f"{flag} gives {secret[1]} a value. Pass a secret by name, as with -e {secret[1]}, or in a file."
+        )
+    try:
+        words = shlex.split(text or "")
+    except ValueError as error:
+        raise InputError(f"{flag} cannot be split into words: {str(error).lower()}.") from None
+    if any("\n" in word for word in words):
+        raise InputError(f"{flag} has a line break inside quotes.")
+    return words

@@ -1,0 +1,36 @@
+"""A requeued Slurm job runs its script from the start. A run that it had begun carries on instead."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from benchhound.errors import InputError
+from benchhound.record import to_json
+from benchhound.store.run_directory import MANIFEST, Manifest, RunDirectory
+
+
+def earlier_run(manifest: Manifest, output_dir: Path | None) -> RunDirectory | None:
+    """The oldest that an earlier attempt made with this same command, and that this attempt has not yet taken up."""
+    slurm = manifest.where.slurm
+    if not slurm or not slurm.attempt:
+        return None
+    found = []
+    for path in [output_dir] if output_dir else (each.parent for each in Path("outputs").glob(f"*/{MANIFEST}")):
+        with contextlib.suppress(InputError):
+            stored = RunDirectory(path).manifest
+            if (then := stored.where.slurm) and then.attempt < slurm.attempt and _asked(stored) == _asked(manifest):
+                found.append((stored.created, path))
+    if not found:
+        return None
+    run = RunDirectory.resume(min(found)[1])
+    run.manifest = replace(run.manifest, where=manifest.where)
+    run.save_plan(run.plan)
+    return run
+
+
+def _asked(manifest: Manifest) -> str:
+    where = manifest.where
+    assert where.slurm
+    return to_json([manifest.command, manifest.plan.workloads, replace(where, slurm=replace(where.slurm, attempt=0))])
