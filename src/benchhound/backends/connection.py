@@ -148,6 +148,10 @@ class Connection:
         data = os.read(self._stdout.fileno(), _CHUNK)
         if not data:
             self._close(self._stdout)
+        self.take(data, events)
+
+    def take(self, data: bytes, events: list[Event]) -> None:
+        """Adds what these bytes of the agent's stdout complete."""
         for message in self._decoder.feed(data):
             if message["kind"] != "noise":
                 self.messages += 1
