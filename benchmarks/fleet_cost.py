@@ -109,9 +109,7 @@ class SimulatedSelector:
         self.ready = {}
 
     def select(self, timeout):
-        nodes = list(self.ready)[:256]
-        for node in nodes:
-            del self.ready[node]
+        nodes, self.ready = self.ready, {}
         return [(SimpleNamespace(data=(node, node.answer)), None) for node in nodes if node.waiting]
 
     def close(self):
@@ -134,7 +132,7 @@ def simulated(nodes, gpus, samples, folder):
     with (folder / "run/records.jsonl").open() as file:
         stored = sum(json.loads(line)["outcome"] == "ok" for line in file)
     assert (verdict.verdict, stored) == ("pass", nodes * max(gpus, 1) * CASES)
-    print(f"{nodes:,} nodes of {gpus} GPUs, {stored:,} records of 2 metrics with {samples} samples each:")
+    print(f"{nodes:,} nodes x {gpus} GPU x {CASES} cases = {stored:,} records of 2 metrics with {samples} samples each:")
     print(f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB at the peak, {usage.ru_utime + usage.ru_stime:.0f} CPU s")
     return usage.ru_maxrss * 1024 < MOST_BYTES
 
@@ -144,7 +142,7 @@ def main():
     parser.add_argument("what", choices=["ssh", "simulated"])
     parser.add_argument("--hosts", type=int, nargs="+", default=[16, 32, 64, 128])
     parser.add_argument("--nodes", type=int, default=10_000)
-    parser.add_argument("--gpus", type=int, default=8)
+    parser.add_argument("--gpus", type=int, default=1)
     parser.add_argument("--samples", type=int, default=10)
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -14,6 +14,8 @@ import subprocess
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from sys import intern
 from typing import IO
 
 import msgspec
@@ -22,7 +24,7 @@ from benchhound.backends.backend import Route
 from benchhound.backends.meetings import Offer
 from benchhound.node import output, wire
 from benchhound.node.wire import Job
-from benchhound.record import Record, to_json
+from benchhound.record import Measurement, Record, to_json
 
 _LOG_CHARACTERS = output.HEAD_BYTES + 2 * output.TAIL_BYTES
 _LAST_WORDS = 4096
@@ -189,4 +191,17 @@ class Connection:
             return None
         self._logged.pop(sent.case, None)
         measured = {name: getattr(sent, name) for name in _MEASURED}
+        # A fleet's records repeat the same few words, and all of them stay in memory.
+        measured["metrics"] = {intern(name): _shared(each) for name, each in sent.metrics.items()}
+        measured["software"] = one_copy(*sent.software.items())
         return Finished(job, replace(Record.of(job.case, job.workload, None), **measured))
+
+
+@lru_cache(maxsize=64)
+def one_copy(*versions: tuple[str, str]) -> dict[str, str]:
+    """The same dictionary for every node that has the same software. It must not be changed."""
+    return dict(versions)
+
+
+def _shared(sent: Measurement) -> Measurement:
+    return Measurement(sent.value, intern(sent.unit), sent.better, sent.samples)

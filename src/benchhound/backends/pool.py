@@ -12,6 +12,7 @@ import selectors
 import subprocess
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from benchhound.backends.backend import Backend, lost
@@ -24,6 +25,7 @@ from benchhound.record import Problem, Record
 _OPENING_AT_ONCE = 32
 _OPENING_SECONDS = 3.0  # after which a slow or dead node gives its turn to the next
 _RETRIES = 6
+_SERVED_AT_ONCE = 256  # so that heartbeats go out however many nodes are speaking
 _TICK_SECONDS = 0.25
 _LAST_WORDS_SECONDS = 1.0
 _WINDING_DOWN_SECONDS = processes.GRACE_SECONDS + 1
@@ -39,12 +41,12 @@ class _Node:
     gone: Problem | None = None
     tries: int = 0
     queued: bool = False
+    told: float = 0.0  # the last heartbeat, in real time, which is what the agent goes by
+    longest: float = 0.0  # the longest deadline among its jobs
     # By the pool's clock.
     not_before: float = 0.0
     heard: float = 0.0
     finished: float = 0.0
-    told: float = 0.0
-    longest: float = 0.0  # the longest deadline among its jobs
 
 
 class Pool:
@@ -60,6 +62,7 @@ class Pool:
         self._opening: set[_Node] = set()
         self._ending: set[_Node] = set()
         self._closed: deque[tuple[float, Connection]] = deque()
+        self._ready: deque[tuple[Connection, Callable[[list[Event]], None]]] = deque()
         self._events: list[Event] = []
         self._clock = self._ticked = 0.0
         self._real_time = time.monotonic()
@@ -85,34 +88,20 @@ class Pool:
     def poll(self) -> list[Event]:
         """What has happened, after waiting a moment at most."""
         self._dial()
-        ready = self._selector.select(0 if self._events else 0.01 if self._ending else _TICK_SECONDS)
-        # Time in which the controller was suspended or busy elsewhere is not held against the nodes.
-        now = time.monotonic()
-        self._clock += min(now - self._real_time, 4 * _TICK_SECONDS)
-        self._real_time = now
-        for key, _ in ready:
-            connection: Connection = key.data[0]
-            node, before = self._nodes[connection.node], (connection.messages, len(connection.waiting))
-            if connection is not node.connection:
-                continue
-            try:
-                key.data[1](self._events)
-            except Garbled as error:
-                self._lose(node, lost("no_agent", str(error)))
-                continue
-            if connection.messages > before[0]:
-                node.heard = self._clock
-                self._opening.discard(node)
-            if len(connection.waiting) < before[1]:
-                node.finished = self._clock
-            if connection.hung_up and node not in self._ending:
-                node.heard = self._clock
-                self._ending.add(node)
+        if not self._ready:
+            ready = self._selector.select(0 if self._events else 0.01 if self._ending else _TICK_SECONDS)
+            self._ready.extend(key.data for key, _ in ready)
+            # Time in which the controller was suspended or busy elsewhere is not held against the nodes.
+            now = time.monotonic()
+            self._clock += min(now - self._real_time, 4 * _TICK_SECONDS)
+            self._real_time = now
+        for _ in range(min(len(self._ready), _SERVED_AT_ONCE)):
+            self._serve(*self._ready.popleft())
         for node in list(self._ending):
             assert node.connection
             if node.connection.ended or self._clock > node.heard + _LAST_WORDS_SECONDS:
                 self._end(node, node.connection)
-        if self._clock > self._ticked + min(1.0, self._silence / 4):
+        if time.monotonic() > self._ticked + min(1.0, self._silence / 4):
             self._tick()
         events, self._events = self._events, []
         self.unfinished -= sum(isinstance(event, Finished) for event in events)
@@ -130,6 +119,24 @@ class Pool:
                 connection.kill()
         self._closed.clear()
         self._selector.close()
+
+    def _serve(self, connection: Connection, act: Callable[[list[Event]], None]) -> None:
+        node, heard, waiting = self._nodes[connection.node], connection.messages, len(connection.waiting)
+        if connection is not node.connection:
+            return
+        try:
+            act(self._events)
+        except Garbled as error:
+            self._lose(node, lost("no_agent", str(error)))
+            return
+        if connection.messages > heard:
+            node.heard = self._clock
+            self._opening.discard(node)
+        if len(connection.waiting) < waiting:
+            node.finished = self._clock
+        if connection.hung_up and node not in self._ending:
+            node.heard = self._clock
+            self._ending.add(node)
 
     def _dial(self) -> None:
         self._opening = {node for node in self._opening if self._clock < node.heard + _OPENING_SECONDS}
@@ -163,11 +170,11 @@ class Pool:
     def _beat(self, node: _Node, connection: Connection) -> None:
         # On this machine the pipe's closing is sure to be seen, and a suspended controller costs nothing.
         if not connection.route.is_here:
-            node.told = self._clock
+            node.told = time.monotonic()
             connection.send(wire.encode("heartbeat", silence=self._silence))
 
     def _tick(self) -> None:
-        self._ticked = self._clock
+        self._ticked = time.monotonic()
         for node in self._nodes.values():
             if not (connection := node.connection) or connection.hung_up:
                 continue
@@ -186,7 +193,7 @@ class Pool:
                 and self._clock > node.finished + 2 * (node.longest + _CLEANING_UP_SECONDS) + self._silence
             ):
                 self._lose(node, lost("node_lost", "The node let a case run far past its deadline."))
-            elif connection.messages and self._clock >= node.told + self._silence / 6:
+            elif connection.messages and self._ticked >= node.told + self._silence / 6:
                 self._beat(node, connection)
         while self._closed and self._clock > self._closed[0][0] + _WINDING_DOWN_SECONDS:
             self._closed[0][1].kill()

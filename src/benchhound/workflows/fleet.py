@@ -13,7 +13,7 @@ import msgspec
 
 from benchhound.backends import bundle, choice
 from benchhound.backends.backend import Backend, lost
-from benchhound.backends.connection import Finished, Log, Offered
+from benchhound.backends.connection import Finished, Log, Offered, one_copy
 from benchhound.backends.meetings import Meetings
 from benchhound.backends.pool import Pool
 from benchhound.errors import InputError
@@ -177,4 +177,5 @@ def _inventory(record: Record) -> Inventory | Problem:
         inventory = msgspec.convert(record.facts, Inventory)
     except msgspec.ValidationError as error:
         return lost("no_agent", f"The node's description of itself cannot be read: {str(error)[:300]}.")
+    inventory = replace(inventory, packages=one_copy(*inventory.packages.items()))
     return inventory if record.outcome is Outcome.OK else replace(inventory, gpus=[], gpu_problem=problem)
