@@ -1,6 +1,6 @@
 """Whether the accuracy check raises a false alarm on any built-in model, and how near each precision comes to one.
 
-    python benchmarks/model_accuracy.py [--size full] [--precision a,b] [--test eval] [--seed N] [-p KEY=VALUE] [MODEL ...]
+    python benchmarks/model_accuracy.py [--size full] [--precision A,B] [--test T] [--seed N] [-p K=V] [MODEL ...]
 
 Runs on the first GPU, or else on the CPU. Prints a line for each model, then the largest error in each precision as a
 share of its bound. Exits 1 if any check fails.
