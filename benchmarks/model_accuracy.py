@@ -3,7 +3,8 @@
     python benchmarks/model_accuracy.py [--size full] [--precision A,B] [--test T] [--seed N] [-p K=V] [MODEL ...]
 
 Runs on the first GPU, or else on the CPU. Prints a line for each model, then the largest error in each precision as a
-share of its bound. Exits 1 if any check fails.
+share of its bound. Exits 1 if any check fails. Most CPUs are very slow in 16 bits, so --emulate computes such products
+and convolutions in fp32 and rounds the result, as a GPU's tensor cores do.
 """
 
 import argparse
@@ -16,13 +17,26 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "src"), str(ROOT / "tests")]
 
+import torch  # noqa: E402
 from support.in_process import call, real_gpus  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils._pytree import tree_map_only  # noqa: E402
 
 from benchhound.benchmarks.models.catalogue import MODELS  # noqa: E402
 from benchhound.benchmarks.models.running import determinism  # noqa: E402
 from benchhound.benchmarks.models.running.precision import PRECISIONS  # noqa: E402
 
 TOLERANCES = {each.name: each.tolerance for each in PRECISIONS}
+
+
+class Emulation(TorchDispatchMode):
+    SLOW = ("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward")
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.__name__.partition(".")[0] not in self.SLOW or args[0].dtype.itemsize != 2:
+            return function(*args, **(kwargs or {}))
+        result = function(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **(kwargs or {}))
+        return tree_map_only(torch.Tensor, lambda each: each.to(args[0].dtype), result)
 
 
 def shares(heard, precision):
@@ -43,6 +57,7 @@ def main():
     parser.add_argument("--test", default="eval,train")
     parser.add_argument("--seed", type=int, default=determinism.SEED)
     parser.add_argument("-p", action="append", default=[])
+    parser.add_argument("--emulate", action="store_true")
     asked = parser.parse_args()
     determinism.SEED = asked.seed
     outcomes, worst = Counter(), defaultdict(lambda: (0, ""))
@@ -51,7 +66,8 @@ def main():
         for precision in asked.precision.split(","):
             for test in asked.test.split(","):
                 settings = (f"size={asked.size}", f"test={test}", f"precision={precision}", *asked.p)
-                with contextlib.redirect_stderr(io.StringIO()):
+                emulation = Emulation() if asked.emulate and precision != "fp32" else contextlib.nullcontext()
+                with contextlib.redirect_stderr(io.StringIO()), emulation:
                     heard = call(name, "accuracy", *settings, group=real_gpus())
                 outcomes[heard.outcome] += 1
                 if heard.outcome == "ok":

@@ -141,6 +141,14 @@ def test_a_network_that_magnifies_rounding_passes_and_is_still_checked(monkeypat
     assert faulty.facts["first_diverging_module"] == "60 (Linear)"
 
 
+@pytest.mark.parametrize(("scale", "status"), [(1, "pass"), (1.05, "fail_accuracy")])
+def test_a_module_that_magnifies_its_own_rounding(monkeypatch, scale, status):
+    wrong = unless_fp64(lambda output: output * scale)
+    heard = checked(monkeypatch, spoiling("blocks.1.act", lambda x: wrong((x * 300).sin())), "precision=bf16")
+    assert heard.metrics["accuracy"] == status, heard.message
+    assert heard.metrics["accuracy_error"] > 0.03
+
+
 class Awkward(nn.Module):
     """What users' models do that a plain cast to fp64 would break."""
 

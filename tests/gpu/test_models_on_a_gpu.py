@@ -75,7 +75,7 @@ def test_a_reference_that_does_not_fit_goes_to_the_cpu(monkeypatch):
     def fault(x):
         return x.new_empty(1 << 42) if x.is_cuda and x.dtype == torch.float64 else x
 
-    heard = on_gpu(monkeypatch, "accuracy", change=spoiling("head", fault))
+    heard = on_gpu(monkeypatch, "accuracy", "test=train", change=spoiling("head", fault))
     assert (heard.metrics["accuracy"], heard.facts["reference"]) == ("pass", "fp64 on the CPU")
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 import torch
 
 from benchhound import Context, Unsupported
-from benchhound.benchmarks.models.accuracy import miscompile, shadow
+from benchhound.benchmarks.models.accuracy import miscompile, reference, shadow
 from benchhound.benchmarks.models.accuracy.trials import Results, Trials
 from benchhound.benchmarks.models.interface import Options
 from benchhound.benchmarks.models.model import Model
@@ -77,15 +77,29 @@ class _Check:
             return in_all
         with self._making("the fp64 reference run"):
             errors = recorded.errors(self._trials.in_fp64(lambda: shadow.following(module, trail, stretches)))
+        allowed = self._precision.tolerance.forward
+        if any(each.error > allowed for each in stretches):
+            stretches = self._excusing_rounding(trail, stretches)
         worst = max(stretches, key=lambda each: each.error, default=shadow.Stretch("", 0.0, False))
         self._ctx.note(worst_module=worst.module, module_error=worst.error, followed_error=_summary(errors))
-        allowed = self._precision.tolerance.forward
         if first := next((each for each in stretches if each.error > allowed), None):
             if first.overflows:
                 raise Unsupported(f"The values in {first.module} are too large for {self._precision.name}. Try bf16.")
             self._fail_accuracy(f"the eager result of {first.module}", first.error, allowed, first.module)
         self._require("eager", errors, {name: self._tolerance(name) for name in errors})
         return in_all
+
+    def _excusing_rounding(self, trail: shadow.Trail, stretches: list[shadow.Stretch]) -> list[shadow.Stretch]:
+        """A module can magnify its own rounding, as the sine of a large angle does. The same rounding then shows it."""
+        rounded, allowed = list[shadow.Stretch](), self._precision.tolerance.forward
+        with contextlib.suppress(Exception):  # then nothing is excused
+            self._trials.in_fp64(
+                lambda: reference.Rounding(self._precision.computes_in),
+                lambda: shadow.following(self._model.module, trail, rounded),
+            )
+        if len(rounded) != len(stretches):
+            return stretches
+        return [other if other.error <= allowed < one.error else one for one, other in zip(stretches, rounded)]
 
     def _check_compiled(self, eager_errors: Errors, right: Results) -> dict[str, object]:
         options, module = self._options, self._model.module

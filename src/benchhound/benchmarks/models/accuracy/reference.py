@@ -68,7 +68,9 @@ class _Adapter(TorchFunctionMode):
         try:
             return function(*args, **kwargs)
         except RuntimeError as error:
-            if not _is_about_types(error):
+            if "same device" in str(error):  # the reference has gone to the CPU, and a label or a cache has not
+                args, kwargs = tree_map(_on_host, (args, kwargs))
+            elif not _is_about_types(error):
                 raise
         name = getattr(function, "__name__", str(function))
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
@@ -80,6 +82,25 @@ class _Adapter(TorchFunctionMode):
                 raise
         self._in_fp32.add(name)
         return cast(function(*cast(args, torch.float32), **cast(kwargs, torch.float32)), torch.float64)
+
+
+class Rounding(TorchFunctionMode):
+    """Rounds each operator's fp64 result to `dtype`, which is the best that an eager run in that type could do."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.dtype == torch.float64 and not result._is_view():
+            with contextlib.suppress(RuntimeError):  # one under vmap cannot be written to
+                result.data.copy_(result.data.to(self._dtype))
+        return result
+
+
+def _on_host(value: Any) -> Any:
+    return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
 def _is_about_types(error: RuntimeError) -> bool:

@@ -65,6 +65,7 @@ def recording(root: torch.nn.Module, trail: Trail, room: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def following(root: torch.nn.Module, trail: Trail, stretches: list[Stretch]) -> Iterator[None]:
+    stretches.clear()
     left = {place: deque(visits) for place, visits in trail.items()}
 
     def visit(place: Place, module: str, found: list[torch.Tensor]) -> None:

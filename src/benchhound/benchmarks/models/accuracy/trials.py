@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch.utils._pytree import tree_map
@@ -95,19 +95,22 @@ class Trials:
             torch.use_deterministic_algorithms(True, warn_only=True)
             return self._run(forward, device, None, self._precision.autocast(device))
 
-    def in_fp64(self, watch: Any = contextlib.nullcontext) -> Results:
-        """On the CPU if the device has no room. `watch` makes a context for each try."""
+    def in_fp64(self, *watches: Callable[[], AbstractContextManager[Any]]) -> Results:
+        """On the CPU if the device has no room. Each of `watches` makes a context for each try."""
         try:
-            return self._in_fp64(watch)
+            return self._in_fp64(watches)
         except Exception as error:
             if self._reference_device.type == "cpu" or not endings.is_out_of_memory(error):
                 raise
         self._reference_device = torch.device("cpu")
-        return self._in_fp64(watch)
+        return self._in_fp64(watches)
 
-    def _in_fp64(self, watch: Any) -> Results:
+    def _in_fp64(self, watches: Sequence[Callable[[], AbstractContextManager[Any]]]) -> Results:
         module, device = self._model.module, self._reference_device
-        with self._moved(device), reference.in_fp64(module, self._precision.weights, self._in_fp32), watch():
+        with self._moved(device), contextlib.ExitStack() as contexts:
+            contexts.enter_context(reference.in_fp64(module, self._precision.weights, self._in_fp32))
+            for watch in watches:
+                contexts.enter_context(watch())
             results = self._run(None, device, torch.float64, _UNWATCHED)
         weaker = f", but {', '.join(sorted(self._in_fp32))} in fp32" if self._in_fp32 else ""
         self._ctx.note(reference=f"fp64{' on the CPU' * (device != self._ctx.device.torch)}{weaker}")

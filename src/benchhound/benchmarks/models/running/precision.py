@@ -75,7 +75,7 @@ def select(device: Device, asked: str | None, train: bool, allow_tf32: bool) -> 
         raise Unsupported(f"This {'GPU' if device.is_gpu else 'CPU'} does not offer {chosen.name}.")
     products.use_tf32(device, tf32 or chosen.tf32)
     if chosen.cast:
-        with chosen.autocast(device.torch):
+        with products.trying(), chosen.autocast(device.torch):
             one = torch.ones(1, 1, device=device.torch)
             if (one @ one).dtype != chosen.cast:  # an older torch only warns
                 raise Unsupported(f"Torch {torch.__version__} has no {chosen.name} on this device.")

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from benchhound import Context
-from benchhound.node import host
+from benchhound.node import endings, host
 from benchhound.node.context import Failure
 from benchhound.node.device import Device, Work
 from benchhound.record import Outcome
@@ -32,7 +32,9 @@ def count_flops(ctx: Context, work: Work) -> int:
         with flop_counter.FlopCounterMode(display=False, custom_mapping=_formulas(flop_counter)) as counter:
             work()
         return int(counter.get_total_flops())
-    except Exception:  # the timings stand without it
+    except Exception as error:  # the timings stand without it, unless the device itself has failed
+        if endings.from_exception(error).cause in ("device_error", "gpu_fault"):
+            raise
         traceback.print_exc()
         return 0
 
