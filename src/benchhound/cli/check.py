@@ -5,9 +5,12 @@ from typing import Annotated
 import typer
 
 from benchhound.cli import options
+from benchhound.cli.where import flags as where_flags
 from benchhound.errors import InputError, did_you_mean
+from benchhound.store.where import Where
 
 
+@where_flags
 def check(
     context: typer.Context,
     level: Annotated[
@@ -23,25 +26,30 @@ def check(
     ] = None,
     device: options.Device = "auto",
     timeout: options.Timeout = None,
-    python: options.Python = None,
+    *,
+    where: Where,
     output_dir: options.OutputDir = None,
     resume: options.Resume = None,
+    only_failed: options.OnlyFailed = False,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
-    """Validate this machine: its health, and its GPUs, CPU and memory under load.
+    """Validate this machine or a fleet: health, and GPUs, CPU and memory under load.
 
     \b
     benchhound check
+    benchhound check -f inventory.ini
     benchhound check --level health --expect gpus=8 --expect ib_ports=8
     benchhound check --level standard --python /opt/train/bin/python
     """
     from benchhound.cli import measuring
     from benchhound.workflows import check
 
-    if resume:
+    if resume or only_failed:
         measuring.resume(context, resume, json)
     if level not in check.LEVELS:
         raise InputError(f"--level is one of {', '.join(check.LEVELS)}.{did_you_mean(level, check.LEVELS)}")
-    request = check.request(level, device, timeout, expect or [])
-    measuring.start("check", request, options.interpreter(python), output_dir, dry_run, json)
+    request = check.request(
+        level, device, timeout, expect or [], several_nodes=not where.is_here and len(where.hosts) != 1
+    )
+    measuring.start("check", request, where, output_dir, dry_run, json)

@@ -31,16 +31,14 @@ Precision = Annotated[str | None, Option("--precision", metavar="NAME", help="fp
 Size = Annotated[str | None, Option("--size", metavar="full|tiny", help="Models: tiny shrinks the architecture.")]
 Accuracy = Annotated[bool, Option("--accuracy", help="Models: check the answers instead of timing them.")]
 Compile = Annotated[bool, Option("--compile", help="Models: run under torch.compile.")]
+Profile = Annotated[bool, Option("--profile", help="Models: write a trace into traces/, under -o if given.")]
 
-# Where, and what comes out.
-Python = Annotated[
-    str | None,
-    Option("--python", metavar="PATH", help="The interpreter or environment to measure [default: this one]"),
-]
+# What comes out. cli/where.py has the flags that say where.
 OutputDir = Annotated[
     Path | None, Option("-o", "--output-dir", metavar="DIR", help="The run directory [default: outputs/<timestamp>]")
 ]
 Resume = Annotated[Path | None, Option("--resume", metavar="RUN", help="Finish an interrupted run.")]
+OnlyFailed = Annotated[bool, Option("--only-failed", help="With --resume: run again all that did not pass.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate the input and list the cases; run nothing.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

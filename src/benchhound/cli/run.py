@@ -1,12 +1,17 @@
 from __future__ import annotations
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from benchhound.cli import options
+from benchhound.cli.where import flags as where_flags
+from benchhound.store.where import Where
 
 
+@where_flags
 def run(
     context: typer.Context,
     benchmarks: options.Benchmarks = None,
@@ -19,11 +24,32 @@ def run(
     size: options.Size = None,
     accuracy: options.Accuracy = False,
     compile: options.Compile = False,
+    profile: options.Profile = False,
     repeat: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Fresh processes for each case.")] = 1,
     timeout: options.Timeout = None,
-    python: options.Python = None,
+    mode: Annotated[
+        str | None, typer.Option(metavar="local|torch.distributed|mpi", help="How each node's processes start.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(metavar="N", help="On each node [default: one for each GPU]")] = None,
+    pattern: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TYPE[,KEY=VALUE]",
+            help="Which nodes run together: all-nodes, pair-wise, k-batch,batch=N, "
+            "topo-aware,ibnetdiscover=FILE, or for the benchmark network, adaptive.",
+        ),
+    ] = None,
+    prefix: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Shell text before each process, such as 'numactl -N {proc_rank}'."),
+    ] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for each process.")] = None,
+    mca: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="An Open MPI parameter.")] = None,
+    *,
+    where: Where,
     output_dir: options.OutputDir = None,
     resume: options.Resume = None,
+    only_failed: options.OnlyFailed = False,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
@@ -31,18 +57,25 @@ def run(
 
     \b
     benchhound run gpu-burn -p time=60
+    benchhound run gemm-flops -l 'gpu[01-64]'
     benchhound run llama_v2_7b_16h -d cuda -t eval --accuracy
     benchhound run --command 'python train.py' --repeat 5
+    benchhound run nccl-bw --hosts 'gpu[01-08]' --pattern pair-wise
     """
     from benchhound.cli import measuring
-    from benchhound.plan import workloads
+    from benchhound.plan import modes, workloads
 
-    if resume:
+    if resume or only_failed:
         measuring.resume(context, resume, json)
+    traces = profile and str((output_dir or Path()) / "traces")
     settings = options.settings(
-        params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile
+        params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile, profile=traces
     )
     request = workloads.request(
         benchmarks or [], settings, command=command, device=device, repeat=repeat, timeout=timeout
     )
-    measuring.start("run", request.within(python), options.interpreter(python), output_dir, dry_run, json)
+    launched = [
+        modes.from_flags(each, mode, processes, pattern, prefix, env or [], mca or []) for each in request.workloads
+    ]
+    request = replace(request, workloads=launched)
+    measuring.start("run", request, where, output_dir, dry_run, json)

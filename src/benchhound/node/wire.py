@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from benchhound.record import Case, DeviceInfo, Launch, Metric, Workload, to_json
+from benchhound.record import Case, DeviceInfo, Launch, Metric, Mode, Pattern, Team, Workload, to_json
 
 # Starts every message, which tells ours from whatever a login script or sitecustomize prints.
 MARK = b"\x1ebenchhound "
 HEARTBEAT_SECONDS = 2.0
+MOST_BYTES = 32 << 20  # in one message
 
 Message = dict[str, Any]
 
@@ -32,6 +34,10 @@ class Decoder:
     def __init__(self) -> None:
         self._pending = bytearray()
 
+    @property
+    def pending(self) -> int:
+        return len(self._pending)
+
     def feed(self, data: bytes) -> list[Message]:
         self._pending += data
         if b"\n" not in data:
@@ -43,11 +49,29 @@ class Decoder:
 def _decode(line: bytearray) -> Message:
     try:
         message = json.loads(line.partition(MARK)[2])
-    except ValueError:
+    except (ValueError, RecursionError):
         message = None
     if isinstance(message, dict) and "kind" in message:
         return message
     return {"kind": "noise", "text": line.decode(errors="replace")}
+
+
+class Tail:
+    """The messages that are appended to a file, which need not exist yet."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._decoder = Decoder()
+
+    def read(self) -> list[Message]:
+        if not self._path.exists():
+            return []
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            data = file.read()
+        self._offset += len(data)
+        return self._decoder.feed(data)
 
 
 @dataclass(frozen=True)
@@ -56,13 +80,20 @@ class Job:
 
     case: Case
     workload: Workload
+    inbox: str = ""  # for a case of a team: names its letters, afresh for each attempt
 
     @classmethod
     def from_json(cls, data: Message) -> Job:
         case, workload = data["case"], data["workload"]
-        nested = {
+        mode, team = workload["mode"], case["team"]
+        in_workload = {
             "metrics": [Metric(**metric) for metric in workload["metrics"]],
             "launch": Launch(**workload["launch"]),
+            "mode": mode and Mode(**{**mode, "pattern": mode["pattern"] and Pattern(**mode["pattern"])}),
         }
-        devices = {"device": DeviceInfo(**case["device"]), "group": [DeviceInfo(**each) for each in case["group"]]}
-        return cls(Case(**{**case, **devices}), Workload(**{**workload, **nested}))
+        in_case = {
+            "device": DeviceInfo(**case["device"]),
+            "group": [DeviceInfo(**each) for each in case["group"]],
+            "team": team and Team(**team),
+        }
+        return cls(Case(**{**case, **in_case}), Workload(**{**workload, **in_workload}), data["inbox"])

@@ -15,6 +15,7 @@ from benchhound.plan import devices, params
 from benchhound.plan.catalogue import Catalogue
 from benchhound.record import Launch, Workload
 from benchhound.spec import Spec
+from benchhound.store.where import Where
 
 COMMAND = "command"
 COMMAND_TIMEOUT = 3600.0
@@ -27,10 +28,10 @@ class Request:
     workloads: list[Workload]
     files: dict[str, bytes] = field(default_factory=dict)
 
-    def within(self, python: str | None) -> Request:
-        return (
-            replace(self, workloads=[within(find_python(python), each) for each in self.workloads]) if python else self
-        )
+    def on(self, where: Where) -> Request:
+        """Another node's Python is not found until that node has answered."""
+        python = where.is_here and where.python
+        return replace(self, workloads=[within(python, each) for each in self.workloads]) if python else self
 
 
 def request(
@@ -48,7 +49,8 @@ def request(
         raise InputError("Nothing to run. Name a benchmark (`benchhound list` shows them) or give --command.")
     device = devices.parse(device)
     catalogue = Catalogue()
-    specs = list({spec.entry + spec.name: spec for name in names for spec in catalogue.find(name)}.values())
+    found = [spec for name in names for spec in catalogue.find(name)]
+    specs = list({repr((spec.entry, spec.name, spec.params)): spec for spec in found}.values())
     specs = [params.choose_engine(spec, settings) for spec in specs]
     values = params.assign(specs, settings)
     workloads = [from_spec(spec, own, device) for spec, own in zip(specs, values, strict=True)]
@@ -74,7 +76,7 @@ def from_spec(spec: Spec, values: dict[str, Any], device: str) -> Workload:
         values,
         list(spec.metrics),
         list(spec.needs),
-        spec.scope,
+        "all_devices" if spec.scope == "one_device" and values.get("distributed") else spec.scope,
         device,
         timeout=timeout + (duration if isinstance(duration, (int, float)) else 0),
     )

@@ -58,9 +58,10 @@ def summary(found: Summary) -> Json:
     return {"nodes": len(found.table.nodes), "notes": found.notes, "rows": [vars(row) for row in found.rows]}
 
 
-def dry_run(workloads: Sequence[Workload], node: str) -> Json:
+def dry_run(workloads: Sequence[Workload], nodes: Sequence[str]) -> Json:
     cases = [
         {"benchmark": each.benchmark, "node": node, "device": each.device, "repeat": repeat, "parameters": each.params}
+        for node in nodes
         for each in workloads
         for repeat in range(each.repeat)
     ]
@@ -76,7 +77,7 @@ def record(measured: Record, directory: Path) -> Json:
         "outcome": measured.outcome,
         "message": measured.message,
         "cause": measured.cause or None,
-        "next_step": None if measured.outcome is Outcome.OK else causes.explain(measured.cause).next_step,
+        "next_step": None if measured.outcome is Outcome.OK else causes.next_step(measured.cause, measured.message),
         "metrics": {name: each.value for name, each in measured.metrics.items()},
         "parameters": measured.params,
         "facts": measured.facts,

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchhound import __version__
 from benchhound.errors import InputError
-from benchhound.record import SCHEMA, Case, Plan, Record, to_json
+from benchhound.record import SCHEMA, Case, Plan, Record, Workload, to_json
 from benchhound.store import files
+from benchhound.store.where import Where
 
 MANIFEST = "manifest.json"
 RECORDS = "records.jsonl"
 REPORT = "report.html"
 SUMMARY = "results-summary.jsonl"
+SUPERSEDED = "superseded.jsonl"
 _SOURCES = "benchmarks"
 
 
@@ -27,6 +30,14 @@ class Manifest:
     schema: int = SCHEMA
     benchhound: str = __version__
     created: float = field(default_factory=time.time)
+    where: Where = field(default_factory=Where)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "where", self.where.without_secrets())
+
+    @classmethod
+    def of(cls, command: str, where: Where, workloads: list[Workload]) -> Manifest:
+        return cls(command, where.interpreter, Plan(workloads), where=where)
 
 
 class RunDirectory:
@@ -82,9 +93,17 @@ class RunDirectory:
     def sources(self) -> dict[str, bytes]:
         return {path.stem: path.read_bytes() for path in sorted((self.path / _SOURCES).glob("benchhound_user_*.py"))}
 
-    def add(self, record: Record) -> None:
-        files.append_line(self.path / RECORDS, record)
-        self.records.append(record)
+    def add(self, *records: Record) -> None:
+        if records:
+            files.append_line(self.path / RECORDS, *records)
+            self.records += records
+
+    def supersede(self, chosen: Callable[[Record], bool]) -> None:
+        """Moves these records to a file that nothing judges. A kill in between leaves them in both."""
+        if moved := [record for record in self.records if chosen(record)]:
+            files.append_line(self.path / SUPERSEDED, *moved)
+            self.records = [record for record in self.records if not chosen(record)]
+            files.write_atomically(self.path / RECORDS, "".join(to_json(record) + "\n" for record in self.records))
 
 
 def log_name(case: Case) -> str:

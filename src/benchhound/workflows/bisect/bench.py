@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchhound.builds.builder import Builder, BuildError, Candidate, remove
+from benchhound.errors import InputError
 from benchhound.judge.signature import Observer
 from benchhound.node.wire import Job
 from benchhound.plan import cases, workloads
-from benchhound.record import Outcome, Record, Workload
+from benchhound.record import Launch, Outcome, Record, Workload
 from benchhound.store.bisection import BisectionDirectory, Entry
 from benchhound.store.files import file_name
-from benchhound.workflows.session import Session
+from benchhound.workflows.fleet import Fleet
 
 # With no --timeout, a run that takes this many times the good end's slowest is taken to hang.
 _PATIENCE, _LEAST_SECONDS = 20, 30.0
@@ -33,13 +36,15 @@ class Limits:
 
 
 class Bench:
-    def __init__(self, state: BisectionDirectory, session: Session, limits: Limits) -> None:
-        self._state, self._session, self._limits = state, session, limits
+    def __init__(self, state: BisectionDirectory, fleet: Fleet, limits: Limits) -> None:
+        self._state, self._fleet, self._limits = state, fleet, limits
         self._workloads = state.question.workloads
-        self._inventory = session.discover(self._workloads or [Workload("discovery")])
+        self._node, self._inventory = fleet.discover_one(self._workloads or [Workload("discovery")])
+        if not fleet.is_here:
+            self._require_same_files()
         hardware = [self._inventory.cpu.name, *sorted(gpu.id for gpu in self._inventory.gpus)]
         state.require("hardware", hardware, "made on a different machine or with different GPUs")
-        planned = cases.expand(self._workloads, session.node, self._inventory) if self._workloads else []
+        planned = cases.expand(self._workloads, self._node, self._inventory) if self._workloads else []
         if blocked := next((case.blocked for case in planned if case.blocked), None):
             raise ConnectionError(f"Nothing can be measured here: {blocked.message.rstrip('.')}")
         self.observer = Observer(self._workloads, planned, state.question.metrics)
@@ -85,6 +90,24 @@ class Bench:
             self._sizes[place] = self._sizes.pop(place)
         return Entry(line, candidate.key, "run", time.monotonic() - start, records, problem)
 
+    def _require_same_files(self) -> None:
+        """Checkouts and overlays are laid out here, and built and run there."""
+        mark = self._state.path / f".{uuid.uuid4().hex}"
+        mark.touch()
+        try:
+            probe = workloads.shell(f"test -e {shlex.quote(str(mark))}", Launch(), "shared-files", _LEAST_SECONDS)
+            (case,) = cases.expand([probe], self._node, self._inventory)
+            (record,) = self._fleet.run([Job(case, probe)], quiet=True)
+        finally:
+            mark.unlink()
+        if record.outcome is Outcome.LOST:
+            raise ConnectionError(record.message.rstrip("."))
+        if record.outcome is not Outcome.OK:
+            raise InputError(
+                f"{self._node} does not see {self._state.path}, where the builds go. "
+                "Choose an -o on a file system that both machines share, or run benchhound on that node."
+            )
+
     def _learned_deadline(self, good_runs: Sequence[Entry]) -> float:
         # A good end that fails may be failing early, which says nothing about how long the work takes.
         passed = [run.seconds for run in good_runs if all(record.outcome is Outcome.OK for record in run.records)]
@@ -98,9 +121,9 @@ class Bench:
         if (python := self._state.question.python) != sys.executable:  # for its programs that are not Python's
             wanted = [workloads.within(python, workload) for workload in wanted]
         prefix = f"/{len(self._state.entries):04}-{file_name(candidate.key)[:24]}-"
-        planned = cases.expand(wanted, self._session.node, self._inventory)
+        planned = cases.expand(wanted, self._node, self._inventory)
         jobs = [Job(replace(case, id=case.id.replace("/", prefix, 1)), wanted[case.workload]) for case in planned]
-        records = {record.case: record for record in self._session.run(jobs, quiet=True)}
+        records = {record.case: record for record in self._fleet.run(jobs, quiet=True)}
         for record in records.values():
             if record.outcome is Outcome.LOST:  # the machine's trouble is no evidence about the candidate
                 raise ConnectionError(record.message.rstrip("."))

@@ -1,0 +1,89 @@
+"""The flags that say where to run, which are the same in every command that measures."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from benchhound.store.where import SILENCE_SECONDS, Where
+
+
+def read(
+    hosts: Annotated[
+        str | None, Option("-l", "--hosts", metavar="NODES", help="Run over SSH on these: 'gpu[01-64],login'.")
+    ] = None,
+    inventory: Annotated[
+        Path | None,
+        Option("-f", "--inventory", metavar="FILE", help="An Ansible inventory or a host file. -l picks from it."),
+    ] = None,
+    python: Annotated[
+        str | None,
+        Option(
+            metavar="PATH", help="The interpreter or environment to measure [default: this one, or a node's python3]"
+        ),
+    ] = None,
+    ssh_config: Annotated[Path | None, Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
+    host_username: Annotated[str | None, Option(metavar="NAME", help="Log in as this user.")] = None,
+    private_key: Annotated[Path | None, Option(metavar="FILE", help="Log in with this key.")] = None,
+    host_password: Annotated[
+        str | None, Option(metavar="TEXT", help="Or the key's passphrase. Safer in $BENCHHOUND_HOST_PASSWORD.")
+    ] = None,
+    host_timeout: Annotated[
+        float, Option(metavar="SECONDS", help="A node silent for this long is lost.")
+    ] = SILENCE_SECONDS,
+    slurm: Annotated[bool, Option("--slurm", help="Run on this Slurm job's nodes, or ask for some.")] = False,
+    partition: Annotated[str | None, Option(metavar="NAME", help="Slurm: where to ask.")] = None,
+    nodes: Annotated[
+        int | None, Option(min=1, max=100_000, metavar="N", help="Slurm: how many. -l names them instead.")
+    ] = None,
+    gres: Annotated[str | None, Option(metavar="gpu:N", help="Slurm: each node's devices [default: all]")] = None,
+    slurm_args: Annotated[str | None, Option(metavar="TEXT", help="Slurm: more for salloc: '-A ops -t 30'.")] = None,
+    drain: Annotated[bool, Option("--drain", help="Slurm: drain the nodes that fail.")] = False,
+    kubernetes: Annotated[bool, Option("--kubernetes", help="Run in a pod on each GPU node, or those of -l.")] = False,
+    selector: Annotated[str | None, Option(metavar="LABELS", help="Kubernetes: the nodes with these labels.")] = None,
+    namespace: Annotated[str | None, Option(metavar="NAME", help="Kubernetes: where the pods go.")] = None,
+    pod_template: Annotated[Path | None, Option(metavar="FILE", help="Kubernetes: YAML to add to each pod.")] = None,
+    cordon: Annotated[bool, Option("--cordon", help="Kubernetes: cordon the nodes that fail.")] = False,
+    container: Annotated[str | None, Option(metavar="IMAGE", help="Run inside this image.")] = None,
+    container_runtime: Annotated[
+        str | None, Option(metavar="NAME", help="docker, podman, apptainer or pyxis [default: what a node has]")
+    ] = None,
+    container_args: Annotated[str | None, Option(metavar="TEXT", help="More for the runtime: '-v /a:/a'.")] = None,
+    start_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="For an allocation, a pod or an image [default: 1800]")
+    ] = None,
+) -> Where:
+    from benchhound.plan import schedulers
+    from benchhound.plan import where as checked
+
+    variable = checked.password_variable()
+    where = checked.over_ssh(
+        hosts, inventory, ssh_config=ssh_config, user=host_username, key=private_key, password=host_password or variable
+    )
+    where = schedulers.on_slurm(where, slurm, partition, nodes, gres, slurm_args, drain)
+    where = schedulers.on_kubernetes(where, kubernetes, selector, namespace, pod_template, cordon)
+    where = schedulers.in_container(where, container, container_runtime, container_args)
+    where = schedulers.with_start_timeout(where, start_timeout)
+    return checked.with_python(checked.with_silence(where, host_timeout), python)
+
+
+def flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the flags of `read` in the place of the command's keyword `where`, which is given what they say."""
+    shared = inspect.signature(read, eval_str=True).parameters
+    spliced = []
+    for name, own in inspect.signature(command, eval_str=True).parameters.items():
+        spliced += [each.replace(kind=own.kind) for each in shared.values()] if name == "where" else [own]
+
+    @functools.wraps(command)
+    def with_where(**given: Any) -> None:
+        where = read(**{name: given.pop(name) for name in shared})
+        command(**given, where=where)
+
+    with_where.__signature__ = inspect.Signature(spliced)  # type: ignore[attr-defined]
+    with_where.__annotations__ = {each.name: each.annotation for each in spliced}
+    return with_where
