@@ -28,6 +28,7 @@ _COMMANDS = {
     "explain": "explain.explain",
     "list": "listing.list_benchmarks",
     "sb": "sb.app",
+    "torchbench": "torchbench.torchbench",
 }
 
 
@@ -44,11 +45,12 @@ def _app(asked: str) -> typer.Typer:
     )
     for name in [asked] if asked in _COMMANDS else _COMMANDS:
         module, function = _COMMANDS[name].split(".")
-        command = getattr(import_module(f"benchhound.cli.{module}"), function)
+        loaded = import_module(f"benchhound.cli.{module}")
+        command = getattr(loaded, function)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, context_settings=getattr(loaded, "CONTEXT_SETTINGS", None))(command)
     return app
 
 

@@ -60,6 +60,9 @@ def bisect(
     *,
     where: Where,
     output_dir: options.OutputDir = None,
+    torchbench_json: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the result in TorchBench's form.")
+    ] = None,
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace as Flags
 from typing import NoReturn
 
@@ -16,6 +17,8 @@ from benchhound.builds.git import Repository
 from benchhound.builds.history import History
 from benchhound.cli import measuring, options, quantities
 from benchhound.cli.output import print_json
+from benchhound.compat.torchbench import result as torchbench
+from benchhound.compat.torchbench import userbenchmark
 from benchhound.errors import InputError
 from benchhound.plan import alert, watched, workloads
 from benchhound.plan.alert import Alert
@@ -62,6 +65,8 @@ def start(flags: Flags) -> NoReturn:
     if flags.dry_run:
         measuring.show_plan(what.request, flags.where, flags.json)
 
+    if flags.torchbench_json:
+        userbenchmark.writable(flags.torchbench_json, "--torchbench-json")
     spelt = [*(flags.benchmarks or []), *_spell(flags, "command", "params", *_MODEL_FLAGS, "metric", "alert")]
     spelt += _spell(flags, "interactive", "timeout", "python") + (
         _spell(flags, "device") if flags.device != "auto" else []
@@ -69,7 +74,11 @@ def start(flags: Flags) -> NoReturn:
     spelt += _spell(flags, "hosts", "inventory", "ssh_config", "host_username", "private_key")
     with closing(BisectionDirectory(flags.output_dir, question)) as state, Progress() as progress:
         progress.say(f"To resume after an interruption, run this again with -o {shlex.quote(str(state.path))}")
-        result = bisect(target, state, flags.where, what.request.files, limits, spelt, progress)
+        reproduce = partial(targets.reproduction, target, spelt)
+        result = bisect(target, state, flags.where, what.request.files, limits, reproduce, progress)
+    if flags.torchbench_json:
+        name = target.package if isinstance(target, targets.Releases) else result.good.repository or "environment"
+        userbenchmark.save(flags.torchbench_json, torchbench.to_json(result, name, state.entries))
     if flags.json:
         print_json(files.to_json(result, state.path))
     else:

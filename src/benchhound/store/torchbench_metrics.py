@@ -10,13 +10,41 @@ from pathlib import Path
 from typing import Any
 
 from benchhound.errors import InputError
+from benchhound.record import Record
 
 _KEY = re.compile(
     r"model=(?P<model>[^,]+), *test=(?P<test>[^,]+), *device=(?P<device>[^,]+), *bs=(?P<bs>None|[0-9]{1,18}), *"
     r"extra_args=(?P<extra_args>\[.*\]), *metric=(?P<metric>.+)"
 )
 _METRICS = {"latencies": "latency", "cpu_peak_mem": "peak_memory", "gpu_peak_mem": "peak_memory"}
-_PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+_PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "amp", "amp_fp16", "amp_bf16", "fp8")
+# Extra arguments, and the parameters that they stand for. `--size` is benchhound's own.
+_EXTRA_ARGS: dict[tuple[str, ...], dict[str, Any]] = {
+    ("--accuracy",): {"accuracy": True},
+    ("--memleak",): {"memleak": True},
+    **{("--precision", name): {"precision": name} for name in _PRECISIONS},
+    ("--channels-last",): {"channels_last": True},
+    ("--inductor",): {"compile": True},
+    ("--torchdynamo", "inductor"): {"compile": True},
+    **{("--torchdynamo", name): {"compile": True, "compile_backend": name} for name in ("eager", "aot_eager")},
+    **{
+        ("--inductor-compile-mode", name): {"compile_mode": name}
+        for name in ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+    },
+    ("--dynamic-shapes",): {"dynamic_shapes": True},
+    ("--nopython",): {"fullgraph": True},
+    ("--cold-start",): {"cold_start": True},
+    ("--backend", "cudagraph"): {"cuda_graphs": True},
+    ("--distributed", "ddp"): {"distributed": "ddp_static_graph"},
+    ("--distributed", "ddp_no_static_graph"): {"distributed": "ddp"},
+    ("--distributed", "fsdp"): {"distributed": "fsdp"},
+    ("--size", "tiny"): {"size": "tiny"},
+    # These ask for what is done anyway, or for a weaker check than the one that is made.
+    ("--size", "full"): {},
+    ("--precision", "bypass"): {},
+    ("--num-batch", "1"): {},
+    ("--use_cosine_similarity",): {},
+}
 
 
 @dataclass(frozen=True)
@@ -46,20 +74,19 @@ class Key:
     extra_args: tuple[str, ...]
     metric: str
 
+    def __str__(self) -> str:
+        work = f"model={self.model}, test={self.test}, device={self.device}, bs={self.bs}"
+        return f"{work}, extra_args={list(self.extra_args)}, metric={self.metric}"
+
     def translate(self) -> Translation:
         parameters: dict[str, Any] = {"test": self.test} | ({} if self.bs is None else {"bs": self.bs})
         untranslated = []
         for flag, *values in _options(self.extra_args):
-            if (flag, values) == ("--accuracy", []):
-                parameters["accuracy"] = True
-            elif (flag, values) in (("--inductor", []), ("--torchdynamo", ["inductor"])):
-                parameters["compile"] = True
-            elif flag == "--precision" and len(values) == 1 and values[0] in _PRECISIONS:
-                parameters["precision"] = values[0]
-            else:
+            if (meaning := _EXTRA_ARGS.get((flag, *values))) is None:
                 untranslated += [flag, *values]
+            parameters |= meaning or {}
         elsewhere = self.metric == "cpu_peak_mem" and self.device != "cpu"  # `peak_memory` is the device's
-        metric = self.metric if elsewhere else _METRICS.get(self.metric, self.metric)
+        metric = "host_peak_memory" if elsewhere else _METRICS.get(self.metric, self.metric)
         return Translation(self.model, parameters, self.device, metric, untranslated)
 
 
@@ -76,6 +103,22 @@ def parse_key(text: str) -> Key | None:
         return None
     bs = None if found["bs"] == "None" else int(found["bs"])
     return Key(found["model"], found["test"], found["device"], bs, tuple(extra), found["metric"])
+
+
+def key_of(record: Record) -> Key | None:
+    """With no metric yet. None unless the record is a model's."""
+    given = record.params
+    if not {"test", "bs", "accuracy"} <= given.keys():
+        return None
+    extra: list[str] = []
+    said: set[str] = set()
+    for words, meaning in _EXTRA_ARGS.items():
+        if meaning.items() <= given.items() and meaning.keys() - said:
+            extra += words
+            said |= meaning.keys()
+    return Key(
+        record.benchmark, given["test"], "cuda" if record.device.is_gpu else "cpu", given["bs"], tuple(extra), ""
+    )
 
 
 def read(path: Path) -> MetricsFile:

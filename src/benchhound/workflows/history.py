@@ -21,6 +21,7 @@ from benchhound.workflows.compare import INTERLEAVED
 T = TypeVar("T")
 
 _STAMP = re.compile(r"metrics-([0-9]{14})")
+_LEFT_OUT = re.compile(r"\.|output-[0-9]{14}$")  # the second is where `test_bench --debug` keeps its logs
 
 
 def history(
@@ -66,7 +67,7 @@ def _search(folder: Path) -> tuple[list[Path], list[Path]]:
         entries = [Path(root, name) for name in (*below, *names) if name in below or name.lower().endswith(".json")]
         below.clear()
         for path in sorted(entries, key=lambda path: (path.is_symlink(), path.name)):
-            if not path.name.startswith(".") and (real := os.path.realpath(path)) not in seen:
+            if not _LEFT_OUT.match(path.name) and (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 if path.is_dir():
                     below.append(path.name)

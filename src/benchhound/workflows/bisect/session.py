@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from benchhound.builds.builder import remove
-from benchhound.judge.culprit import Bisection
+from benchhound.judge.culprit import Bisection, Culprit
 from benchhound.report.bisection import files
 from benchhound.report.progress import Progress
 from benchhound.store.bisection import BUILDS, OBSERVATIONS, BisectionDirectory
@@ -14,7 +14,7 @@ from benchhound.store.where import Where
 from benchhound.workflows.bisect.bench import Bench, Limits
 from benchhound.workflows.bisect.interactive import InteractiveProber
 from benchhound.workflows.bisect.prober import Prober
-from benchhound.workflows.bisect.targets import Target, reproduction
+from benchhound.workflows.bisect.targets import Target
 from benchhound.workflows.fleet import Fleet
 
 
@@ -24,7 +24,7 @@ def bisect(
     where: Where,
     sources: Mapping[str, bytes],
     limits: Limits,
-    workload_flags: list[str],
+    reproduce: Callable[[Culprit], str],
     progress: Progress,
 ) -> Bisection:
     for line in state.damaged_lines:
@@ -33,7 +33,7 @@ def bisect(
         kind = InteractiveProber if state.question.interactive else Prober
         prober = kind(state, Bench(state, fleet, limits), limits, progress)
         searched, culprits = target.search(prober, state)
-    culprits = [replace(culprit, reproduce=reproduction(target, culprit, workload_flags)) for culprit in culprits]
+    culprits = [replace(culprit, reproduce=reproduce(culprit)) for culprit in culprits]
     result = prober.conclude(searched, culprits)
     progress.status("")
     files.write(result, state.path)

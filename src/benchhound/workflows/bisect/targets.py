@@ -119,7 +119,7 @@ class Environments:
         return ["--good-python", self.good, "--bad-python", self.bad]
 
 
-def reproduction(target: Target, culprit: Culprit, workload_flags: list[str]) -> str:
+def reproduction(target: Target, workload_flags: list[str], culprit: Culprit) -> str:
     return shlex.join(["benchhound", "bisect", *target.narrowed(culprit), *workload_flags])
 
 

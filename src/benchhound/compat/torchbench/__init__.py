@@ -1,0 +1,1 @@
+"""TorchBench's scripts, files and names, over benchhound's own runner, judge and search."""

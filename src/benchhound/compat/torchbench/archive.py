@@ -1,0 +1,40 @@
+"""Stored results, found by the time in their names. A folder does what TorchBench's S3 bucket does."""
+
+from __future__ import annotations
+
+import contextlib
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+from benchhound.compat.torchbench.userbenchmark import STAMP
+from benchhound.errors import InputError
+
+METRICS, REGRESSIONS = f"metrics-{STAMP}.json", f"regression-{STAMP}.yaml"
+_WEEK = timedelta(days=7)
+
+
+def time_of(path: Path, kind: str = METRICS) -> datetime | None:
+    with contextlib.suppress(ValueError):
+        return datetime.strptime(path.name, kind)
+    return None
+
+
+class Archive:
+    def __init__(self, folder: Path, kind: str = METRICS) -> None:
+        self._folder, self._kind = folder, kind.partition("-")[0]
+        self._found = sorted((when, path) for path in folder.rglob("*-*") if (when := time_of(path, kind)))
+
+    @property
+    def paths(self) -> list[Path]:
+        """Oldest first."""
+        return [path for _, path in self._found]
+
+    def newest(self, first: date, last: date) -> Path:
+        within = [path for when, path in self._found if first <= when.date() <= last]
+        if not within:
+            days = f"of {last}" if first == last else f"from {first} to {last}"
+            raise InputError(f"{self._folder} has no {self._kind} file {days}. Sync the results into that folder.")
+        return within[-1]
+
+    def control_for(self, day: date) -> Path:
+        return self.newest(day - _WEEK, day - timedelta(days=1))

@@ -1,0 +1,26 @@
+"""argparse, as TorchBench's scripts use it: flags may be shortened, and what is left over goes to the model."""
+
+from __future__ import annotations
+
+import argparse
+from typing import NoReturn
+
+from benchhound.errors import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, script: str, description: str) -> None:
+        super().__init__(f"benchhound torchbench {script}", description=description)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def commas(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def batch_size(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < len(text.lstrip("0")) < 18):
+        raise InputError(f"--bs {text}: give a whole number from 1 up.")
+    return int(text)

@@ -1,0 +1,99 @@
+"""Issue bodies with TorchBench's labels, and what a step leaves for GitHub Actions."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchhound.compat.torchbench.regression import Flagged, Regression, commit_of, version_of
+from benchhound.report import markdown
+
+# A key's brackets cannot make a link without parentheses, and scripts look for the key as it is.
+_HARMLESS = re.compile(r"[A-Za-z0-9][A-Za-z0-9_ ,.=:'\[\]+/%-]*")
+
+
+def regression_issue(found: Regression, has_errors: bool, owners: Sequence[str]) -> str:
+    return _body(
+        "benchhound found a change in performance, or a new failure.",
+        *_ends(*((commit_of(each), version_of(each)) for each in (found.control_env, found.treatment_env))),
+        _listing("Affected Tests:", ((key, _delta(each)) for key, each in found.details.items())),
+        _listing("Tests that were no longer run on treatment commit:", _texts(found.control_only_metrics)),
+        _listing("Tests that were newly added on treatment commit:", _texts(found.treatment_only_metrics)),
+        "Runtime regressions found?\n"
+        + ("An errors log was found." if has_errors else "No runtime errors were found."),
+        owners=owners,
+    )
+
+
+def bisection_issue(result: dict[str, Any], owners: Sequence[str]) -> str:
+    return _body(
+        "benchhound bisected a change in performance, or a new failure.",
+        *_ends((result["start"], result["start_version"]), (result["end"], result["end_version"])),
+        "Bisection result:",
+        markdown.code_block(json.dumps(result["result"], indent=4)),
+        owners=owners,
+    )
+
+
+def footer(owners: Sequence[str]) -> list[str]:
+    server = os.environ.get("GITHUB_SERVER_URL", "https://github.com")
+    repository, run = os.environ.get("GITHUB_REPOSITORY", "pytorch/benchmark"), os.environ.get("GITHUB_RUN_ID")
+    link = [f"GitHub workflow that triggered this issue: {server}/{repository}/actions/runs/{run}"] if run else []
+    return link + ([f"cc {' '.join(map(_one_line, owners))}"] if owners else [])
+
+
+def announce_regression() -> None:
+    _append("GITHUB_ENV", f"TORCHBENCH_REGRESSION_DETECTED='{time.strftime('%Y-%m-%d')}'\n")
+
+
+def announce_culprit(version: str) -> None:
+    _append("GITHUB_ENV", f"TORCHBENCH_BISECTION_COMMIT_FOUND_OR_FAILED='{_one_line(version)}'\n")
+
+
+def add_to_summary(text: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", text)
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        with Path(path).open("a", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+
+
+def _body(*paragraphs: str, owners: Sequence[str]) -> str:
+    return "\n\n".join([*paragraphs, *footer(owners)]) + "\n"
+
+
+def _ends(control: tuple[str, str], treatment: tuple[str, str]) -> list[str]:
+    return [
+        f"{side} PyTorch commit: {_text(commit)}\n{side} PyTorch version: {_text(version)}"
+        for side, (commit, version) in (("Control", control), ("Treatment", treatment))
+    ]
+
+
+def _listing(title: str, rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join([title, *(f"- {_text(key)}: {text}" for key, text in rows)])
+
+
+def _texts(metrics: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    return ((key, _text(value)) for key, value in metrics.items())
+
+
+def _delta(flagged: Flagged) -> str:
+    if isinstance(flagged.delta, int | float):
+        return f"{flagged.delta:+.5%}"
+    return " -> ".join(map(_text, str(flagged.delta).split(" -> ")))
+
+
+def _text(value: object) -> str:
+    return str(value) if _HARMLESS.fullmatch(str(value)) and "://" not in str(value) else markdown.escape(value)
+
+
+def _one_line(text: str) -> str:
+    """A second line in GITHUB_ENV would set a variable of its own."""
+    return " ".join(text.replace("'", "").split())

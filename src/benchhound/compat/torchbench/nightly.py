@@ -1,0 +1,216 @@
+"""One night: measure, compare with the nights before, confirm, and bisect what is confirmed."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from benchhound.compat.torchbench import archive, choosing, regression, userbenchmark
+from benchhound.compat.torchbench.folder import Folder
+from benchhound.compat.torchbench.regression import Regression
+from benchhound.compat.torchbench.runner import Runner
+from benchhound.compat.torchbench.search import Found, Search
+from benchhound.compat.torchbench.userbenchmark import Userbenchmark
+from benchhound.errors import InputError
+from benchhound.judge.changes import sides, statuses
+from benchhound.judge.changes.comparison import compare_sides
+from benchhound.judge.changes.criteria import Criteria
+from benchhound.judge.changes.history import follow
+from benchhound.record import SCHEMA, Launch, Outcome, to_json
+from benchhound.store import files, torchbench_metrics
+from benchhound.store.torchbench_metrics import MetricsFile
+
+_CONFIRMATIONS = 2
+_NIGHTS_READ = 120
+_NIGHTS_OF_NEWS = 14  # an older change is in the archive that the job began with, and `history` lists it
+_REPORTED = ".reported.json"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A regression that is confirmed, between two nights' files."""
+
+    good: Path
+    bad: Path
+    flagged: Regression
+    evidence: str
+    found: Found | None = None
+    not_bisected: str = ""  # why
+
+
+@dataclass(frozen=True)
+class Night:
+    result: Path
+    directory: Path
+    earlier: int  # how many nights it was compared with
+    findings: list[Finding] = field(default_factory=list)
+    dismissed: list[str] = field(default_factory=list)  # keys that did not show it again
+    failing: dict[str, str] = field(default_factory=dict)  # or missing, and not as news
+
+
+@dataclass(frozen=True)
+class _Reported:
+    spans: list[tuple[str, str, str]] = field(default_factory=list)  # a key, and the names of two nights' files
+    schema: int = SCHEMA
+
+
+class Nightly:
+    """With `own_project`, the searched repository's HEAD is what each night measures. Otherwise it is torch."""
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[str],
+        roots: Sequence[Path],
+        results: Path,
+        search: Search | None,
+        own_project: bool,
+        runner: Runner,
+    ) -> None:
+        self._name, self._roots, self._results, self._search, self._runner = name, roots, results, search, runner
+        self._arguments = arguments
+        self._project = search.sources if search and own_project else None
+        self._work = choosing.by_arguments(name, arguments, roots, runner)
+        self._work.watched  # noqa: B018 (refuses bad arguments before anything is written)
+        self._root = next((root for root in roots if Folder(root, name).has_detector), roots[0])
+        memory = results / _REPORTED
+        self._reported = files.read_versioned(memory, _Reported).spans if memory.exists() else []
+
+    def run(self, work_dir: Path | None) -> Night:
+        nights = self._stored()
+        tonight = userbenchmark.writable(userbenchmark.stamped(self._results, "metrics-{}.json"), "--results-dir")
+        directory = files.output_directory(work_dir)
+        earlier = list(nights)
+        if failure := self._measure(self._work, tonight, directory):
+            return Night(tonight, directory, len(earlier), failing={self._name: failure})
+        nights[tonight] = torchbench_metrics.read(tonight)
+
+        suspects = self._suspects(earlier, tonight)
+        confirmed = self._confirm(earlier[-1], suspects, directory) if suspects else None
+        findings = []
+        if confirmed:
+            evidence = f"It showed again in {_CONFIRMATIONS} further runs."
+            findings.append(Finding(earlier[-1], tonight, confirmed, evidence))
+        findings += self._lasting(nights, self._reported + _spans(findings))
+        news = {key for each in findings for key in each.flagged.details}
+        dismissed = [key for key in (suspects.details if suspects else ()) if key not in news]
+        failing = {key: text for key, text in _failing(nights).items() if key not in news}
+        findings = [self._bisect(each, directory) for each in findings]
+        return Night(tonight, directory, len(earlier), findings, dismissed, failing)
+
+    def remember(self, night: Night) -> None:
+        """Only once it is reported, so that what a killed job found is found again."""
+        if night.findings:
+            files.write_atomically(
+                self._results / _REPORTED, to_json(_Reported(self._reported + _spans(night.findings)))
+            )
+
+    def _stored(self) -> dict[Path, MetricsFile]:
+        nights = {}
+        for path in archive.Archive(self._results).paths[-_NIGHTS_READ:]:
+            try:
+                nights[path] = torchbench_metrics.read(path)
+            except InputError as error:
+                self._runner.progress.say(f"Left out: {error}")
+        # A night on which the whole benchmark failed has nothing to be compared with.
+        return {path: each for path, each in nights.items() if each.metrics and each.name == self._name}
+
+    def _measure(self, work: Userbenchmark, output: Path, directory: Path) -> str:
+        """Why there are no metrics, if there are none."""
+        request = work.watched.request
+        if self._project and not self._project.recipe.command:  # as in a bisection, it is imported from the checkout
+            paths = [str(self._project.history.main.path / folder) for folder in ("", "src")]
+            launch = Launch(cwd=paths[0], prepend={"PYTHONPATH": paths})
+            request = replace(request, workloads=[replace(each, launch=launch) for each in request.workloads])
+        records = self._runner.run(request, userbenchmark.stamped(directory, "run-{}"))
+        document = work.document(records)
+        if self._project:
+            document["environ"]["git_commit_hash"] = self._project.history.main.find("HEAD")
+        userbenchmark.save(output, document)
+        problems = [each.message for each in records if each.outcome is not Outcome.OK]
+        return "" if document["metrics"] else " ".join(problems)
+
+    def _worse(self, control: Path, treatment: Path) -> Regression:
+        found, compared = regression.detect(control, treatment, self._root, self._runner)
+        # A user's detector may flag less than the comparison's threshold, so direction is asked for without one.
+        moves = compare_sides(compared.good, compared.bad, Criteria(threshold=0))
+        better = {each.metric for each in moves.of_kind("improvement", "new", "missing", "skipped")}
+        return replace(found, details={key: each for key, each in found.details.items() if key not in better})
+
+    def _suspects(self, earlier: list[Path], tonight: Path) -> Regression | None:
+        """Worse than last night, unless last night was the odd one out."""
+        found = self._worse(earlier[-1], tonight) if earlier else None
+        if found and found.details and len(earlier) > 1:
+            older = self._worse(earlier[-2], tonight)
+            found = _only(found, {*older.details, *older.treatment_only_metrics})
+        return found if found and found.details else None
+
+    def _confirm(self, control: Path, suspects: Regression, directory: Path) -> Regression | None:
+        for _ in range(_CONFIRMATIONS):
+            self._runner.progress.say("Something looks worse than last night. Measuring it again, to be sure.")
+            config = suspects.save(userbenchmark.stamped(directory, "suspects-{}.yaml"))
+            again = userbenchmark.stamped(directory, "again-{}.json")
+            self._measure(choosing.by_regression(suspects, config, self._arguments, self._roots), again, directory)
+            repeated = self._worse(control, again)
+            suspects = _only(suspects, {*repeated.details, *repeated.control_only_metrics})
+            if not suspects.details:
+                return None
+        return suspects
+
+    def _lasting(self, nights: dict[Path, MetricsFile], reported: list[tuple[str, str, str]]) -> Iterator[Finding]:
+        """Steps too small for one night to show, and drifts, that are recent, not mended and not yet reported."""
+        paths = list(nights)
+        history = follow([sides.of_file(path.name, each) for path, each in nights.items()], Criteria())
+        latest = {change.metric: change for change in history.change_points}
+        for group in history.groups:
+            good, bad = paths[group.good], paths[group.bad]
+            known = {key for key, first, last in reported if first <= bad.name and good.name < last}
+            keys = [
+                change.metric
+                for change in group.changes
+                if change.kind == "regression" and latest[change.metric] is change and change.metric not in known
+                if change.metric in nights[good].metrics and change.metric in nights[bad].metrics
+            ]
+            if keys and group.bad >= len(paths) - _NIGHTS_OF_NEWS:
+                levels = {key: regression.Flagged.between(latest[key].old, latest[key].new) for key in keys}
+                flagged = replace(regression.of_keys(nights[good], nights[bad], keys), details=levels)
+                yield Finding(good, bad, flagged, "It has lasted, and stands out from the noise of earlier nights.")
+
+    def _bisect(self, finding: Finding, directory: Path) -> Finding:
+        flagged = finding.flagged
+        config = flagged.save(userbenchmark.stamped(directory, "regression-{}.yaml"))
+        start, end = map(regression.commit_of, (flagged.control_env, flagged.treatment_env))
+        if start == end:
+            why = "Both nights measured one commit, so suspect another package, or the machine (benchhound check)."
+            return replace(finding, not_bisected=why)
+        if not self._search:
+            return replace(finding, not_bisected=f"To find the commit, give {config} to the bisection script.")
+        spelt = ["--config", str(config), "--userbenchmark-args", shlex.join(self._arguments)]
+        search = replace(self._search, command=self._search.command + spelt)
+        work = choosing.by_regression(flagged, config, self._arguments, self._roots)
+        try:
+            found = search.run(start, end, work, flagged, directory, self._runner)
+        except (InputError, OSError) as error:  # the regression is still to be reported
+            return replace(finding, not_bisected=f"It could not be bisected: {error}")
+        userbenchmark.save(found.directory / "bisect-output.json", found.json)
+        return replace(finding, found=found)
+
+
+def _only(flagged: Regression, keys: set[str]) -> Regression:
+    return replace(flagged, details={key: each for key, each in flagged.details.items() if key in keys})
+
+
+def _spans(findings: list[Finding]) -> list[tuple[str, str, str]]:
+    return [(key, each.good.name, each.bad.name) for each in findings for key in each.flagged.details]
+
+
+def _failing(nights: dict[Path, MetricsFile]) -> dict[str, str]:
+    """What tonight failed at, and what it lacks of last night's."""
+    *earlier, tonight = nights.values()
+    found = {key: "missing" for last in earlier[-1:] for key in last.metrics if key not in tonight.metrics}
+    for subject, values in sides.of_file("tonight", tonight).values.items():
+        if statuses.standing(values[0]) >= statuses.Standing.ABSENT:
+            found[subject.metric] = str(statuses.plain(values[0]))
+    return found

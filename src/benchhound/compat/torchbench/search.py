@@ -1,0 +1,102 @@
+"""A userbenchmark's bisection, by benchhound's own search."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from benchhound.backends import choice
+from benchhound.compat.torchbench import result
+from benchhound.compat.torchbench.regression import Regression
+from benchhound.compat.torchbench.runner import Runner
+from benchhound.compat.torchbench.userbenchmark import Userbenchmark
+from benchhound.errors import InputError
+from benchhound.judge.culprit import Bisection, Culprit, Side
+from benchhound.record import Launch, to_json
+from benchhound.store.bisection import BisectionDirectory, Question
+from benchhound.workflows.bisect.bench import Limits
+from benchhound.workflows.bisect.session import bisect
+from benchhound.workflows.bisect.targets import Commits, Sources
+
+_CONFIDENCE, _MIN_EFFECT = 0.99, 0.03  # those of `benchhound bisect`, as are the next two
+_DISK_BYTES, _BUILD_SECONDS = 50e9, 6 * 3600.0
+
+
+@dataclass(frozen=True)
+class Found:
+    bisection: Bisection
+    directory: Path
+    json: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Search:
+    sources: Sources
+    target: str  # the repository's name in the result
+    max_seconds: float | None
+    command: list[str]  # given two commits, it searches between them
+    resume: bool = False
+    interactive: bool = False
+
+    def ends(self, start: str, end: str) -> tuple[str, str]:
+        """Whole hashes, a nightly's being that of the main-branch commit which it stands for."""
+        history = self.sources.history
+        first, last = history.find(start), history.find(end)
+        if not first or not last:
+            raise InputError(f"{history.main.path} has no commit '{end if first else start}'. Fetch it first.")
+        return first, last
+
+    def run(
+        self, start: str, end: str, work: Userbenchmark, flagged: Regression | None, work_dir: Path, runner: Runner
+    ) -> Found:
+        try:
+            target = Commits(self.sources, *self.sources.history.ends(*self.ends(start, end)))
+        except InputError as error:
+            raise InputError(str(error).replace("--good", "the start").replace("--bad", "the end")) from error
+        request = runner.with_deadlines(work.watched.request)
+        if not request.workloads:
+            raise InputError("Every model is skipped, so there is nothing to bisect.")
+        question = Question(
+            target.identity(),
+            [replace(workload, launch=Launch()) for workload in request.workloads],  # each build has its own
+            work.watched.metrics,
+            _CONFIDENCE,
+            _min_effect(flagged),
+            self.interactive,
+            runner.python,
+            choice.names(runner.where)[0],
+        )
+        limits = Limits(None, self.max_seconds, _DISK_BYTES, _BUILD_SECONDS, learn_deadline=runner.timeout is None)
+        with contextlib.closing(BisectionDirectory(self._directory(work_dir, question), question)) as state:
+            found = bisect(target, state, runner.where, request.files, limits, self._reproduce, runner.progress)
+        return Found(found, state.path, result.to_json(found, self.target, state.entries, work.document))
+
+    def of_one_commit(self, commit: str) -> dict[str, Any]:
+        """The result when the ends are the same."""
+        side = Side(commit)
+        return result.to_json(Bisection("not_reproduced", "", side, side, [], 0, 0, []), self.target, [])
+
+    def _reproduce(self, culprit: Culprit) -> str:
+        start, end = culprit.bracket
+        return shlex.join([*self.command, "--start-commit", start[:12], "--end-commit", end[:12]])
+
+    def _directory(self, work_dir: Path, question: Question) -> Path:
+        """Named for the question, so that one folder serves many and only the same one is ever resumed."""
+        name = f"search-{sha256(to_json(question).encode()).hexdigest()[:8]}"
+        attempts = 0
+        while (work_dir / f"{name}-{attempts + 1}").exists():
+            attempts += 1
+        return work_dir / f"{name}-{max(attempts, 1) if self.resume else attempts + 1}"
+
+
+def _min_effect(flagged: Regression | None) -> float:
+    """What a user's own detector flags matters, however small."""
+    halves = []
+    for each in flagged.details.values() if flagged else ():
+        with contextlib.suppress(TypeError, ValueError):
+            halves.append(abs(float(each.delta)) / 2)
+    return min([_MIN_EFFECT, *(half for half in halves if half > 0)])

@@ -1,0 +1,75 @@
+"""The tests of TorchBench's test.py, by their names."""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from benchhound.compat.torchbench import models
+from benchhound.compat.torchbench.runner import Runner, not_set_up
+from benchhound.plan import workloads
+from benchhound.record import Outcome, Record
+from benchhound.store import files
+from benchhound.store.torchbench_metrics import Key
+
+NOT_SET_UP = "Cannot be tested here"
+_CLASS = "TestBenchmark"
+_KINDS = ("example", "train", "eval", "check_device")
+
+
+@dataclass(frozen=True)
+class Test:
+    model: str
+    kind: str
+    device: str
+
+
+def names(devices: Sequence[str]) -> dict[str, Test]:
+    tested = [name for name in models.core() if "quantized" not in name and "stable_diffusion" not in name]
+    tests = [Test(model, kind, device) for model in tested for kind in _KINDS for device in devices]
+    return {f"test_{each.model}_{each.kind}_{each.device}": each for each in tests}
+
+
+def select(every: Iterable[str], whole: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """As unittest does: a pattern with no `*` is any part of the name."""
+    patterns = [each if "*" in each else f"*{each}*" for each in patterns] or ["*"]
+    return [
+        name
+        for name in sorted(every)
+        if not whole or _CLASS in whole or f"{_CLASS}.{name}" in whole
+        if any(fnmatchcase(f"__main__.{_CLASS}.{name}", pattern) for pattern in patterns)
+    ]
+
+
+def suite(tests: Mapping[str, Test], size: str, seconds: float, runner: Runner) -> unittest.TestSuite:
+    runner = replace(runner, timeout=runner.timeout or workloads.deadline(seconds, seconds))
+    directory = files.output_directory(None)
+
+    def method(name: str) -> Callable[[unittest.TestCase], None]:
+        def run(case: unittest.TestCase) -> None:
+            record = _run(tests[name], size, runner, directory / name)
+            if record.outcome is Outcome.UNSUPPORTED or not_set_up(record):
+                case.skipTest(f"{NOT_SET_UP if not_set_up(record) else 'Not implemented'}: {record.message}")
+            if record.outcome is not Outcome.OK:
+                case.fail(f"{record.outcome.value}: {record.message}\nLog: {record.log}")
+
+        return run
+
+    cases = type(_CLASS, (unittest.TestCase,), {"__module__": "__main__", **{name: method(name) for name in tests}})
+    return unittest.TestSuite(map(cases, tests))
+
+
+def _run(test: Test, size: str, runner: Runner, directory: Path) -> Record:
+    def attempt(kind: str, **parameters: object) -> Record:
+        key = Key(test.model, kind, test.device, None, (), "")
+        return runner.run(models.request(key, size=size, **parameters), directory / kind)[0]
+
+    if test.kind == "example":
+        record = attempt("eval", accuracy=True)
+        no_eval = record.outcome is Outcome.UNSUPPORTED and not not_set_up(record)
+        return attempt("train", accuracy=True) if no_eval else record
+    step = {"num_warmup": 0, "num_steps": 1, "memleak": test.device == "cuda"}
+    return attempt("eval", **step) if test.kind == "check_device" else attempt(test.kind, bs=1, **step)
