@@ -1,0 +1,50 @@
+name: Nightly benchmarks
+
+on:
+  schedule:
+    - cron: "17 14 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+  issues: write
+
+concurrency: benchhound-nightly
+
+jobs:
+  nightly:
+    runs-on: [self-hosted, gpu]
+    timeout-minutes: 1380
+    env:
+      STATE_DIR: /var/lib/benchhound
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      - name: Install tonight's PyTorch from the index in the repository variable NIGHTLY_INDEX_URL
+        env:
+          INDEX_URL: ${{ vars.NIGHTLY_INDEX_URL }}
+        run: |
+          "$STATE_DIR/env/bin/pip" install --pre --upgrade --index-url "${INDEX_URL:?is not set}" torch torchvision
+
+      - name: Update the clones, which benchhound only reads
+        run: for clone in "$STATE_DIR"/repos/*/; do git -C "$clone" pull --ff-only --recurse-submodules; done
+
+      - id: benchhound
+        uses: ./.github/actions/benchhound
+        with:
+          script: nightly
+          userbenchmark: test_bench
+          userbenchmark_args: -m hf_Bert,llama_v2_7b_16h -d cuda -t eval,train
+          python: ${{ env.STATE_DIR }}/env
+          torch_repos_path: ${{ env.STATE_DIR }}/repos
+          state_dir: ${{ env.STATE_DIR }}
+          max_time: 10h
+
+      - name: Open an issue
+        if: always() && env.TORCHBENCH_REGRESSION_DETECTED
+        env:
+          GH_TOKEN: ${{ github.token }}
+          BODY: ${{ steps.benchhound.outputs.issue_body }}
+        run: gh issue create --title "Benchmark regression on $(date +%F)" --body-file "$BODY"

@@ -1,0 +1,99 @@
+import json
+import random
+import sys
+
+import pytest
+from support.builds import write_metrics
+from support.torchbench import project, script, write_userbenchmark
+
+
+@pytest.fixture
+def night(tmp_path, monkeypatch, repo):
+    """Runs the nightly job, and gives its exit status, its summary and its issue."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary")
+    monkeypatch.setenv("GITHUB_ENV", "env")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # commits of one size are made within a second
+    write_userbenchmark(tmp_path)
+
+    def run():
+        for name in ("summary", "gh-issue.md", "env"):
+            (tmp_path / name).write_text("")
+        status = script("nightly", "--userbenchmark", "mine", "--repo", repo.path)
+        assert bool((tmp_path / "env").read_text()) == (status == 1)
+        return status, (tmp_path / "summary").read_text(), (tmp_path / "gh-issue.md").read_text()
+
+    return run
+
+
+def store(folder, commits, **series):
+    for day, commit in enumerate(commits):
+        metrics = {name: values[day] for name, values in series.items()}
+        path = folder / f".userbenchmark/mine/metrics-200101{day + 1:02}000000.json"
+        write_metrics(path, metrics, "mine", git_commit_hash=commit)
+
+
+def test_a_regression_is_confirmed_bisected_and_reported_once(night, repo, tmp_path):
+    repo.commit(project(status="'pass'", load_time=9))
+    first = night()
+    repo.commit(project(status="'pass'", load_time=5))
+    culprit = repo.commit(project(status="'fail'", load_time=5), "Break it")
+    repo.commit()
+
+    status, summary, issue = night()
+
+    assert (first[0], first[2], status) == (3, "", 1)
+    assert summary.startswith(f"# FAIL: 1 confirmed regression, caused by {culprit[:10]}\n")
+    assert issue.startswith(summary.rstrip())
+    assert "Break it" in summary
+    assert "load_time" not in summary
+    (result,) = tmp_path.glob("outputs/*/search-*/bisect-output.json")
+    assert json.loads(result.read_text())["result"][0]["commit2"] == culprit[:10]
+    status, summary, issue = night()
+    assert (status, issue) == (3, "")
+    assert "| status | fail |" in summary
+
+
+def test_a_spike_raises_no_alarm_tonight_or_tomorrow(night, repo, tmp_path):
+    spike = tmp_path / "spike"
+    repo.commit(project(step_time=f"(os.remove({str(spike)!r}) or 20) if os.path.exists({str(spike)!r}) else 10"))
+    store(tmp_path, repo.commits * 2, step_time=[10, 5])
+    assert night()[::2] == (0, "")
+    spike.touch()
+    store(tmp_path, repo.commits * 2, step_time=[10, 10])
+
+    status, summary, issue = night()
+
+    assert (status, issue) == (0, "")
+    assert "not when measured again" in summary
+
+
+def test_a_step_under_the_threshold_is_bisected_once_it_has_lasted(night, repo, tmp_path):
+    old, culprit, new = (repo.commit(project(step_time=time)) for time in (100, 105, 105))
+    noise = random.Random(1)
+    store(tmp_path, [old] * 12 + [new] * 3, step_time=[noise.gauss(level, 0.3) for level in [100] * 12 + [105] * 3])
+
+    status, summary, _ = night()
+
+    assert (status, summary.partition("\n")[0]) == (1, f"# FAIL: 1 confirmed regression, caused by {culprit[:10]}")
+    assert night()[::2] == (0, "")
+
+
+@pytest.mark.parametrize(("commit", "said"), [(None, "suspect another package"), ("f" * 40, "Fetch it first")])
+def test_a_regression_that_cannot_be_bisected_is_still_reported(night, repo, tmp_path, commit, said):
+    head = repo.commit(project(step_time=20))
+    store(tmp_path, [commit or head], step_time=[10])
+
+    status, _, issue = night()
+
+    assert status == 1
+    assert said in issue
+
+
+def test_a_benchmark_that_crashes_is_no_pass(night, repo, tmp_path):
+    store(tmp_path, [repo.commit(project(step_time="1 / 0"))], step_time=[10])
+
+    status, summary, _ = night()
+
+    assert status == 3
+    assert "ZeroDivisionError" in summary
