@@ -7,14 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 from support.cli import ROOT, require
+from support.repository import Repo
 from support.torchbench import project, write_userbenchmark
 
 EXAMPLES = ROOT / "examples/github"
 ACTION = yaml.safe_load((EXAMPLES / "actions/benchhound/action.yml").read_text())
 STEPS = ACTION["runs"]["steps"]
+NOTE = "$(touch x); `touch x` *"  # an input must stay text
 
 
 def test_actionlint_passes_them(repo):
@@ -40,22 +41,44 @@ def test_no_script_has_an_expression_and_the_state_is_always_uploaded():
     assert [step["if"] for step in STEPS if "upload-artifact" in step.get("uses", "")] == ["always()"]
 
 
-@pytest.mark.parametrize(("script", "status"), [("bisection", 0), ("nightly", 3)])
-def test_the_actions_script_runs_and_its_inputs_stay_text(hound, repo, script, status):
-    write_userbenchmark(hound.folder)
-    start, end = (repo.commit(project(status=repr(each))) for each in ("pass", "fail"))
-    note, state = "$(touch x); `touch x` *", hound.folder / "the state"
-    inputs = {name: each.get("default") for name, each in ACTION["inputs"].items()}
-    inputs |= {"script": script, "start_commit": start, "end_commit": end, "repo": repo.path, "state_dir": state}
-    inputs |= {"userbenchmark": "mine", "userbenchmark_args": f"--note '{note}'"}
+def run_action(hound, **given):
+    inputs = {name: each.get("default") for name, each in ACTION["inputs"].items()} | given
+    inputs |= {"userbenchmark": "mine", "userbenchmark_args": f"--note '{NOTE}'", "state_dir": "the state"}
     env = {name: inputs[re.fullmatch(r"\${{ inputs\.(\w+) }}", text)[1]] for name, text in STEPS[0]["env"].items()}
     env |= {"GITHUB_RUN_ID": 7, "PATH": f"{Path(sys.executable).parent}:{hound.env['PATH']}"}
     hound.argv = ["bash", "-eo", "pipefail", "-c"]
+    return hound(STEPS[0]["run"], env=env)
 
-    ran = hound(STEPS[0]["run"], env=env)
 
-    assert ran.status == status, ran.stderr
-    (saved,) = [*state.glob("runs/7/bisect-output.json"), *state.glob("results/mine/metrics-*.json")]
-    assert f'"note": {json.dumps(note)}' in saved.read_text()
-    assert (state / "runs/7/gh-issue.md").exists() == (script == "bisection")
-    assert not (hound.folder / "x").exists()
+def test_four_inputs_give_the_culprit_even_in_a_companion_and_a_second_attempt_resumes(hound):
+    write_userbenchmark(hound.folder)
+    pytorch, vision = Repo(hound.folder / "repos/pytorch"), Repo(hound.folder / "repos/vision")
+    parent = vision.commit({"vision.py": "STATUS = 'pass'"}, time="2024-01-01T00:00:00+0000")
+    start = pytorch.commit(project(status="__import__('vision').STATUS"), time="2024-01-02T00:00:00+0000")
+    culprit = vision.commit({"vision.py": "STATUS = 'fail'"}, time="2024-01-03T00:00:00+0000")
+    end = pytorch.commit(time="2024-01-04T00:00:00+0000")
+    inputs = {"script": "bisection", "start_commit": start, "end_commit": end, "torch_repos_path": "repos"}
+    work = hound.folder / "the state/runs/7"
+
+    ran = run_action(hound, **inputs)
+
+    assert ran.status == 0, ran.stderr
+    (pair,) = json.loads((work / "bisect-output.json").read_text())["result"]
+    assert (pair["repository"], pair["commit1"], pair["commit2"]) == ("vision", parent[:10], culprit[:10])
+    assert pair["commit2_digest"]["environ"]["note"] == NOTE
+    assert culprit[:10] in (work / "gh-issue.md").read_text()
+    observed = [each.read_text() for each in work.glob("search-*/observations.jsonl")]
+    assert run_action(hound, **inputs).status == 0
+    assert [each.read_text() for each in work.glob("search-*/observations.jsonl")] == observed
+
+
+def test_the_nightly_keeps_its_results_in_the_state(hound, repo):
+    write_userbenchmark(hound.folder)
+    repo.commit(project(step_time=1))
+
+    ran = run_action(hound, script="nightly", repo=repo.path, python=sys.executable)
+
+    assert ran.status == 3, ran.stderr
+    (saved,) = hound.folder.glob("the state/results/mine/metrics-*.json")
+    assert json.loads(saved.read_text())["environ"]["note"] == NOTE
+    assert "first night" in (hound.folder / "the state/runs/7/summary.md").read_text()

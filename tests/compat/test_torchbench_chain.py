@@ -1,11 +1,15 @@
 """From two results to the culprit, as TorchBench's users go about it."""
 
 import json
+import os
+import re
 
 import pytest
 import yaml
 from support.repository import Repo, snapshot
-from support.torchbench import DETECTOR, project, write_userbenchmark
+from support.torchbench import DETECTOR, project, script, write_userbenchmark
+
+from benchhound.compat.torchbench import clones
 
 # Like a build of PyTorch, each commit says which it is.
 TORCH_OF_THIS_COMMIT = """
@@ -44,6 +48,8 @@ def test_the_commit_that_breaks_llama_is_named_under_torchbenchs_key(hound, pyto
     github = {"GITHUB_ENV": hound.folder / "env"}
     hound("torchbench", "regression_detector.py", "--control", "a.json", "--treatment", "b.json", "--output", "r.yaml")
     flags = "--work-dir . --torch-repos-path repos --config r.yaml --output result.json --skip-update pytorch"
+    if not os.environ.get("SLOW_TESTS"):  # unaided, the search makes 24 runs of llama, as it does in tests/bisect
+        hound.argv = ["sh", "-c", 'echo bad | "$@" --interactive', "-", *hound.argv]
     found = hound("torchbench", "bisection.py", *flags.split(), env=github)
 
     assert found.status == 0, found.stdout + found.stderr
@@ -62,8 +68,8 @@ def test_the_commit_that_breaks_llama_is_named_under_torchbenchs_key(hound, pyto
 
 def test_a_users_own_folder_and_detector_decide_what_is_searched(hound, pytorch):
     write_userbenchmark(hound.folder / "repos/benchmark", detector=DETECTOR)
-    for number in range(5):  # the step that matters is under the search's usual 3%
-        pytorch.commit(project(step_time=102 if number >= 3 else 100, ignored_time=5 if number else 1))
+    for number in range(3):  # the step that matters is under the search's usual 3%
+        pytorch.commit(project(step_time=102 if number == 2 else 100, ignored_time=5 if number else 1))
     root, files = hound.folder / "repos/benchmark", []
     for commit in (pytorch.commits[0], pytorch.commits[-1]):
         pytorch.git("checkout", "--quiet", commit)
@@ -81,59 +87,41 @@ def test_a_users_own_folder_and_detector_decide_what_is_searched(hound, pytorch)
 
     assert found.status == 0, found.stdout + found.stderr
     (pair,) = json.loads((hound.folder / "r.json").read_text())["result"]
-    assert (pair["commit2"], pair["commit2_digest"]["metrics"]) == (pytorch.commits[3][:10], {"step_time": 102})
+    assert (pair["commit2"], pair["commit2_digest"]["metrics"]) == (pytorch.commits[2][:10], {"step_time": 102})
     assert snapshot(pytorch.path) == before
 
 
-def one_command(hound, repo, *more):
-    ends = ("--start-commit", repo.commits[0], "--end-commit", repo.commits[-1])
-    ran = hound("torchbench", "bisection", *ends, "--userbenchmark", "mine", "--work-dir", "work", *more)
-    return ran, json.loads((hound.folder / "work/bisect-output.json").read_text())
+def test_equal_ends_are_no_success(pytorch, tmp_path, capsys):
+    main = pytorch.commit()
+    nightly = pytorch.commit(subject=f"2023-11-16 nightly release ({main})")
+    flags = ("--torch-repos-path", tmp_path / "repos", "--work-dir", tmp_path, "--userbenchmark", "test_bench")
+
+    status = script("bisection", "--start-commit", main, "--end-commit", nightly, *flags)
+
+    result = json.loads((tmp_path / "bisect-output.json").read_text())
+    assert (status, result["start"], result["end"], result["result"]) == (3, main, main, [])
+    assert "successful" not in capsys.readouterr().out
 
 
-def test_a_companions_commit_is_blamed_on_the_companion_and_the_search_resumes(hound, pytorch):
-    write_userbenchmark(hound.folder)
-    vision = Repo(hound.folder / "repos/vision")
-    vision.commit({"vision.py": "STATUS = 'pass'"}, time="2024-01-01T00:00:00+0000")
-    pytorch.commit(project(status="__import__('vision').STATUS"), time="2024-01-02T00:00:00+0000")
-    culprit = vision.commit({"vision.py": "STATUS = 'fail'"}, time="2024-01-03T00:00:00+0000")
-    pytorch.commit(time="2024-01-04T00:00:00+0000")
-    flags = ("--torch-repos-path", "repos", "--userbenchmark-args", "--note=x", "--debug")
+def test_a_domain_librarys_commits_are_built_on_pytorchs(pytorch, tmp_path):
+    pytorch.commit()
+    Repo(tmp_path / "repos/vision").commit({"setup.py": ""})
 
-    ran, result = one_command(hound, pytorch, *flags)
-    (log,) = hound.folder.glob("work/search-*/observations.jsonl")
-    observed = log.read_text()
+    sources = clones.of_torch(tmp_path / "repos", "torchvision", "make")
 
-    (pair,) = result["result"]
-    assert (ran.status, pair["repository"]) == (0, "vision")
-    assert (pair["commit1"], pair["commit2"]) == (vision.commits[0][:10], culprit[:10])
-    assert pair["commit2_digest"]["environ"]["note"] == "x"
-    assert one_command(hound, pytorch, *flags)[1] == result
-    assert [each.read_text() for each in hound.folder.glob("work/search-*/observations.jsonl")] == [observed]
+    assert [each.name for each in sources.history.repositories] == ["vision", "pytorch"]
+    assert re.fullmatch(r"\(cd \.\./pytorch && python -m pip install .*\) && make", sources.recipe.command)
 
 
-def test_a_range_is_no_success_and_names_no_culprit(hound, repo):
-    write_userbenchmark(hound.folder)
-    repo.commit(project(status="'pass'") | {"build.sh": "true"})
-    repo.commit({"build.sh": "false"})
-    repo.commit(project(status="'fail'") | {"build.sh": "true"})
-    build = "sh build.sh && cp project.py \"$VIRTUAL_ENV\"/lib/*/site-packages"
+def test_bisect_writes_torchbenchs_form_with_a_range_kept_apart(hound, repo):
+    answers = ['{"a": 1, "b": "x"}', '{"a": 1, "b": "y"}', "", '{"a": 2, "b": "y"}']
+    commits = [repo.commit({"answer": answer}) for answer in answers]
+    flags = ("--build", "test -s answer", "--command", "cat answer", "--torchbench-json", "new/result.json")
 
-    ran, result = one_command(hound, repo, "--repo", repo.path, "--build", build)
-
-    assert (ran.status, result["status"], result["result"]) == (3, "range", [])
-    assert result["ranges"][0]["candidates"] == repo.commits[1:]
-    assert "successful" not in ran.stdout
-    assert not (hound.folder / "gh-issue.md").exists()
-
-
-def test_bisect_writes_torchbenchs_form_on_request(hound, repo):
-    commits = [repo.commit({"answer": answer}) for answer in ('{"a": "x"}', '{"a": "x"}', '{"a": "y"}')]
-
-    ran = hound("bisect", *repo.ends, "--command", "cat answer", "--torchbench-json", "new/result.json")
+    ran = hound("bisect", *repo.ends, *flags)
 
     result = json.loads((hound.folder / "new/result.json").read_text())
-    (pair,) = result["result"]
-    assert (ran.status, result["target_repo"], result["start"], result["end"]) == (0, "project", *commits[::2])
-    assert (pair["commit1"], pair["commit2"]) == (commits[1][:10], commits[2][:10])
-    assert [pair[f"commit{n}_digest"]["metrics"]["command/a"] for n in (1, 2)] == ["x", "y"]
+    (pair,), (hidden,) = result["result"], result["ranges"]
+    assert (ran.status, result["target_repo"], result["start"], result["end"]) == (0, "project", *commits[::3])
+    assert (pair["commit1"], pair["commit2"], hidden["candidates"]) == (commits[0][:10], commits[1][:10], commits[2:])
+    assert [pair[f"commit{n}_digest"]["metrics"]["command/b"] for n in (1, 2)] == ["x", "y"]

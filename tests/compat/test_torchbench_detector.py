@@ -111,7 +111,13 @@ def test_a_detector_that_raises_is_no_pass(here, capsys):
 
 def test_stored_results_are_found_by_date(here, capsys):
     folder = here / ".userbenchmark/test_bench/gcp_a100"
-    for stamp, latency in {"0101020000": 1, "0114020000": 2, "0114090000": 4, "0115010000": 8, "0115020000": 16}.items():
+    for stamp, latency in {
+        "0101020000": 1,
+        "0114020000": 2,
+        "0114090000": 4,
+        "0115010000": 8,
+        "0115020000": 16,
+    }.items():
         write_metrics(folder / f"2026-01-{stamp[2:4]}/metrics-2026{stamp}.json", {key(): latency})
     stored = ("regression_detector", "--platform", "gcp_a100", "--name", "test_bench", "--end-date")
     saved = folder / "regression-20260115030000.yaml"

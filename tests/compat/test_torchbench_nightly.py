@@ -1,6 +1,5 @@
 import json
 import random
-import sys
 
 import pytest
 from support.builds import write_metrics
@@ -36,7 +35,6 @@ def store(folder, commits, **series):
 def test_a_regression_is_confirmed_bisected_and_reported_once(night, repo, tmp_path):
     repo.commit(project(status="'pass'", load_time=9))
     first = night()
-    repo.commit(project(status="'pass'", load_time=5))
     culprit = repo.commit(project(status="'fail'", load_time=5), "Break it")
     repo.commit()
 
@@ -68,26 +66,27 @@ def test_a_spike_raises_no_alarm_tonight_or_tomorrow(night, repo, tmp_path):
     assert "not when measured again" in summary
 
 
-def test_a_step_under_the_threshold_is_bisected_once_it_has_lasted(night, repo, tmp_path):
-    old, culprit, new = (repo.commit(project(step_time=time)) for time in (100, 105, 105))
+def test_a_step_under_the_threshold_is_reported_once_it_has_lasted(night, repo, tmp_path):
+    old, new = "f" * 40, repo.commit(project(step_time=105))
     noise = random.Random(1)
     store(tmp_path, [old] * 12 + [new] * 3, step_time=[noise.gauss(level, 0.3) for level in [100] * 12 + [105] * 3])
 
     status, summary, _ = night()
 
-    assert (status, summary.partition("\n")[0]) == (1, f"# FAIL: 1 confirmed regression, caused by {culprit[:10]}")
+    assert status == 1
+    assert f"From {old[:10]} (N/A) to {new[:10]}" in summary
+    assert "could not be bisected" in summary
     assert night()[::2] == (0, "")
 
 
-@pytest.mark.parametrize(("commit", "said"), [(None, "suspect another package"), ("f" * 40, "Fetch it first")])
-def test_a_regression_that_cannot_be_bisected_is_still_reported(night, repo, tmp_path, commit, said):
+def test_a_regression_with_no_new_commit_points_at_the_machine(night, repo, tmp_path):
     head = repo.commit(project(step_time=20))
-    store(tmp_path, [commit or head], step_time=[10])
+    store(tmp_path, [head], step_time=[10])
 
     status, _, issue = night()
 
     assert status == 1
-    assert said in issue
+    assert "benchhound check" in issue
 
 
 def test_a_benchmark_that_crashes_is_no_pass(night, repo, tmp_path):

@@ -3,7 +3,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from benchhound.compat.torchbench import regression, test_bench, userbenchmark
+from benchhound.compat.torchbench import models, regression, test_bench, userbenchmark
 from benchhound.compat.torchbench.folder import Folder
 from benchhound.compat.torchbench.runner import Runner, not_set_up
 from benchhound.errors import InputError
@@ -29,9 +29,9 @@ def main(arguments: list[str], runner: Runner) -> int:
 def _test_bench(arguments: list[str], runner: Runner) -> int:
     given = test_bench.parse(arguments)
     if given.run_bisect:
-        bench = test_bench.of_keys(regression.read(given.run_bisect).details)
+        bench = test_bench.of_keys(regression.read(given.run_bisect).details, models.HERE)
     else:
-        bench = test_bench.of_flags(given, runner)
+        bench = test_bench.of_flags(given, models.HERE, runner)
     request = bench.watched.request
     output = given.output or userbenchmark.stamped(userbenchmark.RESULTS / test_bench.NAME, "metrics-{}.json")
     userbenchmark.writable(output, "--output")

@@ -19,12 +19,12 @@ def by_arguments(name: str, arguments: Sequence[str], roots: Sequence[Path], run
     given = test_bench.parse(arguments)
     if given.dryrun or given.run_bisect or given.output:
         raise InputError("--dryrun, --run-bisect and --output do not go in --userbenchmark-args.")
-    return test_bench.of_flags(given, runner)
+    return test_bench.of_flags(given, roots, runner)
 
 
 def by_regression(flagged: Regression, path: Path, arguments: Sequence[str], roots: Sequence[Path]) -> Userbenchmark:
     """Only what is flagged, which is saved at `path`. test_bench's keys say all that its arguments did."""
     if flagged.name == test_bench.NAME:
-        return test_bench.of_keys(flagged.details)
+        return test_bench.of_keys(flagged.details, roots)
     own = [*arguments, "--run-bisect", str(path.absolute())]
     return Measured(Folder.find(flagged.name, *roots), own, list(flagged.details))

@@ -28,6 +28,7 @@ class TestBench:
     """A configuration is a key with no metric. Each runs once, however many of its keys are wanted."""
 
     keys: Sequence[Key]
+    roots: Sequence[Path]  # may hold the folders of models that are not built in
     skipped: Collection[str] = ()  # models
 
     @cached_property
@@ -42,7 +43,7 @@ class TestBench:
     def watched(self) -> Watched:
         wanted = [key for key in self.keys if _can_be_read(key)]
         return Watched(
-            models.joined([models.request(each, **_STEPS) for each in self._measured]),
+            models.joined([models.request(each, self.roots, **_STEPS) for each in self._measured]),
             [[key.translate().metric for key in wanted if replace(key, metric="") == each] for each in self._measured],
         )
 
@@ -73,14 +74,14 @@ class TestBench:
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = flags.Parser(f"run_benchmark {NAME} [MODEL ...]", "Measure models. Other arguments go to each model.")
     add = parser.add_argument
-    add("-m", "--models", type=flags.commas, default=[], help="a comma list [default: every core model built in]")
+    add("-m", "--models", type=flags.commas, default=[], help="a comma list [default: every core model]")
     add("--skip", type=flags.commas, default=[], help="models whose value is 'skip'")
     add("-d", "--device", type=flags.commas, help="cpu or cuda [default: cuda if there is one]")
     add("-t", "--test", type=flags.commas, default=["eval"], help="eval, train or both")
     add("--bs", type=flags.commas, help="batch sizes [default: each model's own]")
-    add("--timm", action="store_true", help="add the timm models that are built in")
-    add("--huggingface", action="store_true", help="add the Hugging Face models that are built in")
-    add("--all", action="store_true", help="add every core model that is built in")
+    add("--timm", action="store_true", help="add the core models named timm_*")
+    add("--huggingface", action="store_true", help="add the core models named hf_*")
+    add("--all", action="store_true", help="add every core model")
     add("--dryrun", action="store_true", help=f"measure nothing: every value is '{DRY_RUN}'")
     add("--debug", action="store_true", help="keep the logs in output-<timestamp>/ beside the result")
     add("--output", type=Path, help="[default: .userbenchmark/test_bench/metrics-<timestamp>.json]")
@@ -93,30 +94,30 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return given
 
 
-def of_flags(given: argparse.Namespace, runner: Runner) -> TestBench:
-    core = models.core()
+def of_flags(given: argparse.Namespace, roots: Sequence[Path], runner: Runner) -> TestBench:
+    core = models.core(roots)
     families = {"timm_": given.timm, "hf_": given.huggingface, "": given.all}
     names = given.models + [name for prefix, on in families.items() if on for name in core if name.startswith(prefix)]
     names = names if given.models or any(families.values()) else core
     for name in given.skip:
-        if name not in names and (hint := did_you_mean(name, names)) and name not in core:
-            runner.progress.say(f"--skip {name} skips nothing.{hint}")
+        if name not in names:
+            runner.progress.say(f"--skip {name} skips nothing.{did_you_mean(name, names)}")
     sizes = [flags.batch_size(each) for each in given.bs] if given.bs else [None]
     grid = product(given.device or runner.devices[-1:], given.test, sizes, names)
     configurations = [Key(name, test, device, bs, given.extra_args, "") for device, test, bs, name in grid]
     if not configurations:
         raise InputError("These flags select no model and test. Name some with -m and -t.")
-    return TestBench([key for each in configurations for key in keys_of(each)], given.skip)
+    return TestBench([key for each in configurations for key in keys_of(each)], roots, given.skip)
 
 
-def of_keys(texts: Iterable[str]) -> TestBench:
+def of_keys(texts: Iterable[str], roots: Sequence[Path]) -> TestBench:
     keys = []
     for text in texts:
         key = parse_key(text)
         if not key or key not in keys_of(key):
             raise InputError(f"'{text}' is not a key that {NAME} writes.")
         keys.append(key)
-    return TestBench(keys)
+    return TestBench(keys, roots)
 
 
 def keys_of(configuration: Key) -> list[Key]:
@@ -127,7 +128,7 @@ def keys_of(configuration: Key) -> list[Key]:
 def value(key: Key, record: Record) -> float | str:
     found = record.metrics.get(key.translate().metric) if _can_be_read(key) else None
     if found and isinstance(found.value, str):
-        return found.value
+        return str(found.value != "pass") if key.metric == "memleak" else found.value
     if record.outcome is Outcome.OK:
         return found.value if found else "failed"
     if record.outcome is Outcome.UNSUPPORTED and not not_set_up(record):
@@ -140,7 +141,7 @@ def _can_be_read(key: Key) -> bool:
 
 
 def _ending(record: Record) -> str:
-    if record.outcome is Outcome.OK or "accuracy" in record.metrics:
+    if record.outcome is Outcome.OK or record.metrics.keys() & {"accuracy", "memleak"}:
         return "done"
     return "not_implemented" if record.outcome is Outcome.UNSUPPORTED else "runtime_error"
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import unittest
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from benchhound.compat.torchbench import models
 from benchhound.compat.torchbench.runner import Runner, not_set_up
@@ -28,7 +30,8 @@ class Test:
 
 
 def names(devices: Sequence[str]) -> dict[str, Test]:
-    tested = [name for name in models.core() if "quantized" not in name and "stable_diffusion" not in name]
+    core = models.core(canary=bool(os.environ.get("USE_CANARY_MODELS")))
+    tested = [name for name in core if "quantized" not in name and "stable_diffusion" not in name]
     tests = [Test(model, kind, device) for model in tested for kind in _KINDS for device in devices]
     return {f"test_{each.model}_{each.kind}_{each.device}": each for each in tests}
 
@@ -63,13 +66,15 @@ def suite(tests: Mapping[str, Test], size: str, seconds: float, runner: Runner) 
 
 
 def _run(test: Test, size: str, runner: Runner, directory: Path) -> Record:
-    def attempt(kind: str, **parameters: object) -> Record:
-        key = Key(test.model, kind, test.device, None, (), "")
-        return runner.run(models.request(key, size=size, **parameters), directory / kind)[0]
-
-    if test.kind == "example":
-        record = attempt("eval", accuracy=True)
-        no_eval = record.outcome is Outcome.UNSUPPORTED and not not_set_up(record)
-        return attempt("train", accuracy=True) if no_eval else record
+    """The first of the test's ways that the model supports."""
     step = {"num_warmup": 0, "num_steps": 1, "memleak": test.device == "cuda"}
-    return attempt("eval", **step) if test.kind == "check_device" else attempt(test.kind, bs=1, **step)
+    ways: list[tuple[str, dict[str, Any]]] = {
+        "example": [("eval", {"accuracy": True}), ("train", {"accuracy": True})],
+        "check_device": [("eval", step)],
+    }.get(test.kind) or [(test.kind, {**step, "bs": 1}), (test.kind, step)]
+    for number, (kind, parameters) in enumerate(ways, 1):
+        request = models.request(Key(test.model, kind, test.device, None, (), ""), size=size, **parameters)
+        (record,) = runner.run(request, directory / str(number))
+        if record.outcome is not Outcome.UNSUPPORTED or not_set_up(record):
+            break
+    return record
