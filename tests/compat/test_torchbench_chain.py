@@ -9,7 +9,8 @@ import yaml
 from support.repository import Repo, snapshot
 from support.torchbench import DETECTOR, project, script, write_userbenchmark
 
-from benchhound.compat.torchbench import clones
+from benchhound.compat.torchbench import clones, search
+from benchhound.compat.torchbench.regression import Flagged, Regression
 
 # Like a build of PyTorch, each commit says which it is.
 TORCH_OF_THIS_COMMIT = """
@@ -66,29 +67,34 @@ def test_the_commit_that_breaks_llama_is_named_under_torchbenchs_key(hound, pyto
     assert github["GITHUB_ENV"].read_text() == expected
 
 
-def test_a_users_own_folder_and_detector_decide_what_is_searched(hound, pytorch):
-    write_userbenchmark(hound.folder / "repos/benchmark", detector=DETECTOR)
-    for number in range(3):  # the step that matters is under the search's usual 3%
-        pytorch.commit(project(step_time=102 if number == 2 else 100, ignored_time=5 if number else 1))
-    root, files = hound.folder / "repos/benchmark", []
-    for commit in (pytorch.commits[0], pytorch.commits[-1]):
+def test_a_users_own_folder_and_detector_decide_what_is_searched(pytorch, tmp_path, monkeypatch, capsys):
+    write_userbenchmark(root := tmp_path / "repos/benchmark", detector=DETECTOR)
+    commits = [pytorch.commit(project(kernel=a, ignored=b)) for a, b in (("'x'", 1), ("'x'", 5), ("'y'", 5))]
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("PYTHONPATH", str(pytorch.path))
+    for commit in commits[::2]:
         pytorch.git("checkout", "--quiet", commit)
-        env = {"PYTHONPATH": pytorch.path, "COMMIT": commit, "PYTHONDONTWRITEBYTECODE": 1}
-        ran = hound("torchbench", "run_benchmark", "mine", cwd=root, env=env)
-        assert (ran.status, ran.stdout) == (0, "measured step_time ignored_time\n")
+        monkeypatch.setenv("COMMIT", commit)
+        assert (script("run_benchmark", "mine"), capsys.readouterr().out) == (0, "measured kernel ignored\n")
         (saved,) = root.glob(".userbenchmark/mine/metrics-20????????????.json")
-        files.append(saved.rename(root / f"{commit}.json"))
-    hound("torchbench", "regression_detector", "--control", files[0], "--treatment", files[1], cwd=root)
+        saved.rename(commit)
+    script("regression_detector", "--control", commits[0], "--treatment", commits[2])
     (config,) = root.glob(".userbenchmark/mine/regression-*.yaml")
-    assert list(yaml.safe_load(config.read_text())["details"]) == ["step_time"]
+    assert yaml.safe_load(config.read_text())["details"] == {"kernel": {"control": "x", "treatment": "y", "delta": "changed"}}
+    monkeypatch.chdir(tmp_path)
     before = snapshot(pytorch.path)
 
-    found = hound("torchbench", "bisection", "--torch-repos-path", "repos", "--config", config, "--output", "r.json")
+    assert script("bisection", "--torch-repos-path", "repos", "--config", config, "--output", "r.json") == 0
 
-    assert found.status == 0, found.stdout + found.stderr
-    (pair,) = json.loads((hound.folder / "r.json").read_text())["result"]
-    assert (pair["commit2"], pair["commit2_digest"]["metrics"]) == (pytorch.commits[2][:10], {"step_time": 102})
+    (pair,) = json.loads((tmp_path / "r.json").read_text())["result"]
+    assert (pair["commit2"], pair["commit2_digest"]["metrics"]) == (commits[2][:10], {"kernel": "y"})
     assert snapshot(pytorch.path) == before
+
+
+@pytest.mark.parametrize(("delta", "least"), [("-0.01", 0.005), ("0.5", 0.03), ("a -> b", 0.03), ("nan", 0.03)])
+def test_a_change_is_searched_for_however_small_a_one_was_flagged(delta, least):
+    assert search.min_effect(Regression("mine", {}, {}, {"key": Flagged(delta=delta)})) == least
 
 
 def test_equal_ends_are_no_success(pytorch, tmp_path, capsys):

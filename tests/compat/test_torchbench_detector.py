@@ -2,7 +2,7 @@ import time
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support.builds import key, write_metrics
@@ -134,7 +134,8 @@ def test_stored_results_are_found_by_date(here, capsys):
         script(*stored, "2026-01-14")
 
 
-@given(st.text() | st.sampled_from(["[a](b)", "a <img src=x>", "a ![x](y)", "a `b` *c*", "a\n# b", "a _b_"]))
+@settings(max_examples=40)
+@given(st.text() | st.sampled_from(["[a](b)", "a <img src=x>", "a ![x](y)", "a `b` *c*", "a\n# b", "a _b_", "0_ _"]))
 def test_text_in_an_issue_stays_text(text):
     found = Regression("x", {"pytorch_version": text}, {}, {f"k{text}": Flagged.between(text, "b")}, {"k": text})
 

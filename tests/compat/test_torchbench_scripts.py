@@ -139,16 +139,14 @@ def test_run_prints_torchbenchs_lines():
     ]
 
 
-def test_run_fails_when_accuracy_does(hound):
-    hound.write(
-        "sitecustomize.py", "import sys\nif '-c' in sys.orig_argv:\n import torch\n torch.nn.functional.linear = None"
+def test_run_fails_when_accuracy_does(here, capsys):
+    (here / "model.py").write_text(
+        "import torch\ndef wrong(batch_size=2):\n    return torch.nn.Linear(3, 3), (torch.ones(batch_size, 4),)"
     )
 
-    ran = hound("torchbench", "run.py", "lennard_jones", "--bs", 2, "--accuracy", env={"PYTHONPATH": hound.folder})
-
-    assert ran.status == 1
-    assert ran.stdout == (
-        "Running eval method from lennard_jones on cpu in eager mode with input batch size 2 and precision fp32.\n"
+    assert script("run", "model.py:wrong", "--bs", 2, "--accuracy") == 1
+    assert capsys.readouterr().out == (
+        "Running eval method from model.py:wrong on cpu in eager mode with input batch size 2 and precision fp32.\n"
         "Accuracy:              eager_1st_run_fail\n"
     )
 

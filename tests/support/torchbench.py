@@ -36,13 +36,12 @@ DETECTOR = """
 from userbenchmark.utils import TorchBenchABTestMetric, TorchBenchABTestResult
 
 def run(control, treatment):
-    envs = [{"git_commit_hash": each["environ"]["pytorch_git_version"], **each["environ"]} for each in (control, treatment)]
-    details = {}
-    for key, before in control["metrics"].items():
-        after = treatment["metrics"][key]
-        if key != "ignored_time" and abs(after / before - 1) > 0.01:
-            details[key] = TorchBenchABTestMetric(before, after, after / before - 1)
-    return TorchBenchABTestResult("mine", *envs, details)
+    details = {
+        key: TorchBenchABTestMetric(before, treatment["metrics"][key], "changed")
+        for key, before in control["metrics"].items()
+        if key != "ignored" and before != treatment["metrics"][key]
+    }
+    return TorchBenchABTestResult("mine", control["environ"], treatment["environ"], details)
 """
 
 

@@ -33,7 +33,11 @@ jobs:
           persist-credentials: false
 
       - name: Update the clones, which benchhound only reads
-        run: for clone in "$STATE_DIR"/repos/*/; do git -C "$clone" pull --ff-only --recurse-submodules; done
+        run: |
+          for clone in "$STATE_DIR"/repos/*/; do
+            git -C "$clone" pull --ff-only
+            git -C "$clone" submodule update --init --recursive
+          done
 
       - uses: ./.github/actions/benchhound
         with:

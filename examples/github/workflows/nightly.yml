@@ -29,7 +29,11 @@ jobs:
           "$STATE_DIR/env/bin/pip" install --pre --upgrade --index-url "${INDEX_URL:?is not set}" torch torchvision
 
       - name: Update the clones, which benchhound only reads
-        run: for clone in "$STATE_DIR"/repos/*/; do git -C "$clone" pull --ff-only --recurse-submodules; done
+        run: |
+          for clone in "$STATE_DIR"/repos/*/; do
+            git -C "$clone" pull --ff-only
+            git -C "$clone" submodule update --init --recursive
+          done
 
       - id: benchhound
         uses: ./.github/actions/benchhound

@@ -14,7 +14,7 @@ from benchhound.compat.torchbench.regression import Flagged, Regression, commit_
 from benchhound.report import markdown
 
 # A key's brackets cannot make a link without parentheses, and scripts look for the key as it is.
-_HARMLESS = re.compile(r"[A-Za-z0-9][A-Za-z0-9_ ,.=:'\[\]+/%-]*")
+_HARMLESS = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9 ,.=:'\[\]+/%-]|_(?=[A-Za-z0-9])(?<=[A-Za-z0-9]_))*")
 
 
 def regression_issue(found: Regression, has_errors: bool, owners: Sequence[str]) -> str:

@@ -65,7 +65,7 @@ class Search:
             [replace(workload, launch=Launch()) for workload in request.workloads],  # each build has its own
             work.watched.metrics,
             _CONFIDENCE,
-            _min_effect(flagged),
+            min_effect(flagged),
             self.interactive,
             runner.python,
             choice.names(runner.where)[0],
@@ -93,7 +93,7 @@ class Search:
         return work_dir / f"{name}-{max(attempts, 1) if self.resume else attempts + 1}"
 
 
-def _min_effect(flagged: Regression | None) -> float:
+def min_effect(flagged: Regression | None) -> float:
     """What a user's own detector flags matters, however small."""
     halves = []
     for each in flagged.details.values() if flagged else ():
