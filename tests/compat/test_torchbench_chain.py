@@ -81,7 +81,9 @@ def test_a_users_own_folder_and_detector_decide_what_is_searched(pytorch, tmp_pa
         saved.rename(commit)
     script("regression_detector", "--control", commits[0], "--treatment", commits[2])
     (config,) = root.glob(".userbenchmark/mine/regression-*.yaml")
-    assert yaml.safe_load(config.read_text())["details"] == {"kernel": {"control": "x", "treatment": "y", "delta": "changed"}}
+    assert yaml.safe_load(config.read_text())["details"] == {
+        "kernel": {"control": "x", "treatment": "y", "delta": "changed"}
+    }
     monkeypatch.chdir(tmp_path)
     before = snapshot(pytorch.path)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -44,10 +46,16 @@ class Runner:
                 self.progress.say(f"{record.benchmark}: {record.message}")
         return records
 
+    def run_silently(self, request: Request, directory: Path) -> Record:
+        """One case, for a caller that says itself how it went."""
+        with contextlib.redirect_stderr(io.StringIO()):
+            (record,) = self.run(request, directory)
+        return record
+
     def aside(self, request: Request) -> tuple[Record, str]:
         """One case that measures nothing and is not kept, with its log's text."""
         with tempfile.TemporaryDirectory() as directory:
-            (record,) = self.run(request, Path(directory))
+            record = self.run_silently(request, Path(directory))
             return record, Path(record.log).read_text(encoding="utf-8")
 
     @cached_property

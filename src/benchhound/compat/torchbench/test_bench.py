@@ -104,7 +104,9 @@ def of_flags(given: argparse.Namespace, roots: Sequence[Path], runner: Runner) -
             runner.progress.say(f"--skip {name} skips nothing.{did_you_mean(name, names)}")
     sizes = [flags.batch_size(each) for each in given.bs] if given.bs else [None]
     grid = product(given.device or runner.devices[-1:], given.test, sizes, names)
-    configurations = [Key(name, test, device, bs, given.extra_args, "") for device, test, bs, name in dict.fromkeys(grid)]
+    configurations = [
+        Key(name, test, device, bs, given.extra_args, "") for device, test, bs, name in dict.fromkeys(grid)
+    ]
     if not configurations:
         raise InputError("These flags select no model and test. Name some with -m and -t.")
     return TestBench([key for each in configurations for key in keys_of(each)], roots, given.skip)

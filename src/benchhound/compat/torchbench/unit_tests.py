@@ -74,7 +74,7 @@ def _run(test: Test, size: str, runner: Runner, directory: Path) -> Record:
     }.get(test.kind) or [(test.kind, {**step, "bs": 1}), (test.kind, step)]
     for number, (kind, parameters) in enumerate(ways, 1):
         request = models.request(Key(test.model, kind, test.device, None, (), ""), size=size, **parameters)
-        (record,) = runner.run(request, directory / str(number))
+        record = runner.run_silently(request, directory / str(number))
         if record.outcome is not Outcome.UNSUPPORTED or not_set_up(record):
             break
     return record
