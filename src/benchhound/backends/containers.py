@@ -91,10 +91,28 @@ def wrap(container: Container | None, command: list[str]) -> list[str]:
     return ["/bin/sh", "-c", script, "benchhound", *command]
 
 
-def pull_command(container: Container) -> str:
-    """Shell text for a node. It fetches the image anew, for the runtime that `wrap` would choose there."""
+def pull_command(container: Container, log_in: bool = False) -> str:
+    """Shell text for a node. It fetches the image anew, for the runtime that `wrap` would choose there.
+
+    To log in, it reads REGISTRY_USERNAME and REGISTRY_PASSWORD.
+    """
+    host, slash, _ = container.image.partition("/")
+    registry = shlex.quote(host if slash and re.search("^localhost$|[.:]", host) else "docker.io")
+    login = (
+        f'printenv REGISTRY_PASSWORD | $runtime login --username="$REGISTRY_USERNAME" --password-stdin {registry} &&'
+    )
+    exports = "".join(
+        f'export {runtime}_DOCKER_{name}="$REGISTRY_{name}"; '
+        for runtime in _APPTAINERS.upper().split()
+        for name in ("USERNAME", "PASSWORD")
+    )
     # Apptainer's own pull writes a file. Running the image fills the cache that later runs read.
-    return _by_runtime(container, "", docker='exec $runtime pull "$image"', apptainer='exec $runtime exec "$uri" true')
+    return _by_runtime(
+        container,
+        "",
+        docker=f'{login * log_in} exec $runtime pull "$image"',
+        apptainer=f'{exports * log_in} exec $runtime exec "$uri" true',
+    )
 
 
 def suits_pyxis(container: Container) -> bool:

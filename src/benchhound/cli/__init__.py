@@ -50,7 +50,8 @@ def _app(asked: str) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, context_settings=getattr(loaded, "CONTEXT_SETTINGS", None))(command)
+            parser, settings = getattr(loaded, "PARSER", None), getattr(loaded, "CONTEXT_SETTINGS", None)
+            app.command(name, cls=parser, context_settings=settings)(command)
     return app
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,6 +12,7 @@ import typer
 from benchhound.backends import choice
 from benchhound.cli.output import print_json
 from benchhound.errors import InputError
+from benchhound.judge.verdict import RunVerdict
 from benchhound.plan.where import with_secrets
 from benchhound.plan.workloads import Request
 from benchhound.report import as_json, terminal
@@ -24,13 +26,15 @@ from benchhound.workflows.run import complete
 _INTERRUPTED = 130
 _WITH_RESUME = ("resume", "only_failed", "host_password", "json")
 
+Complete = Callable[[RunDirectory, Progress, Where], RunVerdict]
+
 
 def start(command: str, request: Request, where: Where, output_dir: Path | None, dry_run: bool, json: bool) -> NoReturn:
     if dry_run:
         show_plan(request, where, json)
     manifest = Manifest.of(command, where, request.on(where).workloads)
     run = requeue.earlier_run(manifest, output_dir) or RunDirectory.create(output_dir, manifest, request.files)
-    _finish(run, where, json)
+    finish(run, where, json)
 
 
 def resume(context: typer.Context, path: Path | None, json: bool) -> NoReturn:
@@ -45,7 +49,11 @@ def resume(context: typer.Context, path: Path | None, json: bool) -> NoReturn:
     where = with_secrets(run.manifest.where, context.params.get("host_password"))
     if context.params.get("only_failed"):
         withdraw_failures(run)
-    _finish(run, where, json)
+    if run.plan.workloads[0].label:
+        from benchhound.compat.superbench import running
+
+        finish(run, where, json, running.resume)
+    finish(run, where, json)
 
 
 def show_plan(request: Request, where: Where, json: bool) -> NoReturn:
@@ -55,11 +63,11 @@ def show_plan(request: Request, where: Where, json: bool) -> NoReturn:
     else:
         for case in plan["cases"]:
             values = " ".join(f"{name}={value!r}" for name, value in case["parameters"].items() if value is not None)
-            print(f"{case['node']}  {case['benchmark']}  -d {case['device']}  {values}".rstrip())
+            print(f"{case['node']}  {case.get('label', case['benchmark'])}  -d {case['device']}  {values}".rstrip())
     raise typer.Exit
 
 
-def _finish(run: RunDirectory, where: Where, json: bool) -> NoReturn:
+def finish(run: RunDirectory, where: Where, json: bool, complete: Complete = complete) -> NoReturn:
     with Progress() as progress:
         try:
             verdict = complete(run, progress, where)

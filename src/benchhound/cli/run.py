@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from benchhound.cli import options
+from benchhound.cli import options, overrides
 from benchhound.cli.where import flags as where_flags
 from benchhound.store.where import Where
+
+PARSER = overrides.SeveralOverrides
 
 
 @where_flags
@@ -45,6 +47,8 @@ def run(
     ] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for each process.")] = None,
     mca: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="An Open MPI parameter.")] = None,
+    config: overrides.ConfigFile = None,
+    changes: overrides.Overrides = None,
     *,
     where: Where,
     output_dir: options.OutputDir = None,
@@ -61,6 +65,7 @@ def run(
     benchhound run llama_v2_7b_16h -d cuda -t eval --accuracy
     benchhound run --command 'python train.py' --repeat 5
     benchhound run nccl-bw --hosts 'gpu[01-08]' --pattern pair-wise
+    benchhound run -c config.yaml -C superbench.enable=gpu-burn
     """
     from benchhound.cli import measuring
     from benchhound.plan import modes, workloads
@@ -71,6 +76,14 @@ def run(
     settings = options.settings(
         params, test=test, bs=bs, precision=precision, size=size, accuracy=accuracy, compile=compile, profile=traces
     )
+    if config or changes:
+        from benchhound.cli import configured
+
+        if command is not None or mode or processes or pattern or prefix or env or mca:
+            raise typer.BadParameter("A config names its own benchmarks and modes. Change them with -C.")
+        flags = configured.Flags(settings, device, repeat, timeout)
+        chosen = configured.ConfiguredRun.of(config, changes or [], benchmarks or [], flags)
+        configured.start(chosen, where, output_dir, dry_run, json)
     request = workloads.request(
         benchmarks or [], settings, command=command, device=device, repeat=repeat, timeout=timeout
     )

@@ -72,7 +72,7 @@ def read(
     return checked.with_python(checked.with_silence(where, host_timeout), python)
 
 
-def flags(command: Callable[..., None]) -> Callable[..., None]:
+def flags(command: Callable[..., None], read: Callable[..., Where] = read) -> Callable[..., None]:
     """Puts the flags of `read` in the place of the command's keyword `where`, which is given what they say."""
     shared = inspect.signature(read, eval_str=True).parameters
     spliced = []

@@ -61,6 +61,7 @@ def summary(found: Summary) -> Json:
 def dry_run(workloads: Sequence[Workload], nodes: Sequence[str]) -> Json:
     cases = [
         {"benchmark": each.benchmark, "node": node, "device": each.device, "repeat": repeat, "parameters": each.params}
+        | ({"label": each.label} if each.label else {})
         for node in nodes
         for each in workloads
         for repeat in range(each.repeat)
@@ -79,6 +80,7 @@ def record(measured: Record, directory: Path) -> Json:
         "cause": measured.cause or None,
         "next_step": None if measured.outcome is Outcome.OK else causes.next_step(measured.cause, measured.message),
         "metrics": {name: each.value for name, each in measured.metrics.items()},
+        **({"label": measured.label} if measured.label else {}),
         "parameters": measured.params,
         "facts": measured.facts,
         "software": measured.software,

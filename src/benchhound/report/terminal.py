@@ -102,7 +102,7 @@ def _devices(records: list[Record]) -> str:
 
 def _label(devices: list[DeviceInfo]) -> str:
     indices = sorted(device.index for device in devices)
-    if len(devices) == 1:
+    if len(devices) == 1 or not any(device.name for device in devices):  # absent GPUs have no numbers
         return devices[0].label
     if indices == list(range(indices[0], indices[-1] + 1)):
         return f"GPU {indices[0]}-{indices[-1]}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchhound import __version__
 from benchhound.errors import InputError
 from benchhound.record import SCHEMA, Case, Plan, Record, Workload, to_json
-from benchhound.store import files
+from benchhound.store import files, secrets
 from benchhound.store.where import Where
 
 MANIFEST = "manifest.json"
@@ -64,9 +64,9 @@ class RunDirectory:
         for module, source in sources.items():  # so that resuming runs the same code
             (path / _SOURCES).mkdir(exist_ok=True)
             (path / _SOURCES / f"{module}.py").write_bytes(source)
-        files.write_atomically(path / MANIFEST, to_json(manifest))
+        _save(path, manifest)
         run = cls(path)
-        run._lock = lock
+        run.manifest, run._lock = manifest, lock
         return run
 
     @classmethod
@@ -74,7 +74,7 @@ class RunDirectory:
         cls(path)  # refuse what is not a run before locking it, and read it again once nothing else can write
         lock = files.lock(files.output_directory(path))
         run = cls(path)
-        run._lock = lock
+        run.manifest, run._lock = replace(run.manifest, plan=secrets.restored(run.plan)), lock
         return run
 
     def close(self) -> None:
@@ -88,7 +88,7 @@ class RunDirectory:
 
     def save_plan(self, plan: Plan) -> None:
         self.manifest = replace(self.manifest, plan=plan)
-        files.write_atomically(self.path / MANIFEST, to_json(self.manifest))
+        _save(self.path, self.manifest)
 
     def sources(self) -> dict[str, bytes]:
         return {path.stem: path.read_bytes() for path in sorted((self.path / _SOURCES).glob("benchhound_user_*.py"))}
@@ -104,6 +104,10 @@ class RunDirectory:
             files.append_line(self.path / SUPERSEDED, *moved)
             self.records = [record for record in self.records if not chosen(record)]
             files.write_atomically(self.path / RECORDS, "".join(to_json(record) + "\n" for record in self.records))
+
+
+def _save(directory: Path, manifest: Manifest) -> None:
+    files.write_atomically(directory / MANIFEST, to_json(replace(manifest, plan=secrets.hidden(manifest.plan))))
 
 
 def log_name(case: Case) -> str:

@@ -25,17 +25,17 @@ class _Refused(yaml.MarkedYAMLError):
 class _Loader(yaml.SafeLoader):
     depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self.depth += 1
         if self.depth > MOST_DEPTH:
-            raise _Refused(problem=f"nests more than {MOST_DEPTH} deep", problem_mark=self.get_mark())  # type: ignore[no-untyped-call]
+            raise _Refused(problem=f"nests more than {MOST_DEPTH} deep", problem_mark=self.get_mark())
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
         _measure(node, {}, 1)
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
     def construct_number(self, node: yaml.ScalarNode) -> Any:
         if ":" in node.value:  # a range such as 1:8, which YAML 1.1 reads in base 60
@@ -45,8 +45,8 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_number)
 _Loader.add_constructor(f"{_TAG}float", _Loader.construct_number)
-_Loader.add_constructor(f"{_TAG}timestamp", _Loader.construct_yaml_str)
-_Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")  # type: ignore[no-untyped-call]
+_Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
+_Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 
 
 def read(path: Path, kind: str, advice: str = "") -> Any:

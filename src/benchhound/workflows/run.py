@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
@@ -20,16 +21,19 @@ from benchhound.workflows.execution import Execution, done
 from benchhound.workflows.fleet import Fleet
 
 
-def complete(run: RunDirectory, progress: Progress, where: Where | None = None) -> RunVerdict:
+def complete(
+    run: RunDirectory, progress: Progress, where: Where | None = None, prepare: Callable[[Fleet], None] | None = None
+) -> RunVerdict:
     """Serves a new run and a resumed one alike. The reports are written even after Ctrl-C.
 
-    `where` is the manifest's own, with the secrets that a manifest never holds.
+    `where` is the manifest's own, with the secrets that a manifest never holds. `prepare` has the nodes before any
+    case is planned, and may save other workloads.
     """
     for line in run.damaged_lines:
         progress.say(f"{run.path / RECORDS}:{line} is cut off or damaged, so its case runs again.")
     with closing(run):
         try:
-            _measure(run, where or run.manifest.where, progress)
+            _measure(run, where or run.manifest.where, progress, prepare)
         finally:
             verdict = verdict_of_run(run)
             files.write_atomically(run.path / SUMMARY, summary.render(_as_judged(run, verdict)))
@@ -75,7 +79,7 @@ def _compares_speeds(manifest: Manifest) -> bool:
     return manifest.command == "check" and any(w.benchmark not in health.BENCHMARKS for w in manifest.plan.workloads)
 
 
-def _measure(run: RunDirectory, where: Where, progress: Progress) -> None:
+def _measure(run: RunDirectory, where: Where, progress: Progress, prepare: Callable[[Fleet], None] | None) -> None:
     finished = done(run)
     due = list(dict.fromkeys(case.node for case in run.plan.cases if case.id not in finished))
     if run.plan.cases and not due and not _second_opinions(run):
@@ -86,6 +90,8 @@ def _measure(run: RunDirectory, where: Where, progress: Progress) -> None:
     needs_all = _compares_speeds(run.manifest) or any(workload.spans_nodes for workload in run.plan.workloads)
     wanted = list(run.plan.nodes) if needs_all else due
     with Fleet.open(where, run.sources(), run.path, progress, wanted) as fleet:
+        if prepare:
+            prepare(fleet)
         execution = Execution(run, fleet, progress)
         execution.run_missing()
         while again := _second_opinions(run):

@@ -109,6 +109,7 @@ def disk_benchmark(ctx: Context, bin_dir: str | None, numa: int | None, **given:
     """Disk IOPS and latency by fio, on a scratch file or on block devices."""
     fio = runner.Program(ctx, FIO, "fio", bin_dir)
     runner.bind(numa)
+    given["block_devices"] = runner.share(ctx, given["block_devices"], "block_devices")
     # A scratch file is always written first: reading a hole never reaches the disk.
     planned = jobs({**given, "verify": given["verify"] or (None if given["block_devices"] else "crc32c")})
 

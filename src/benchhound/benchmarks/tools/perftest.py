@@ -68,6 +68,8 @@ def ib_loopback(
     """RDMA bandwidth of each InfiniBand adapter to itself, by perftest."""
     programs = [runner.Program(ctx, PERFTEST, f"ib_{command}_bw", bin_dir) for command in commands]
     known = adapters()
+    listed = [int(each) for each in re.findall("[0-9]+", os.environ.get("IB_DEVICES", ""))]
+    ib_index = runner.share(ctx, listed or ib_index, "the adapters")
     if beyond := [index for index in ib_index if index >= len(known)]:
         raise Unsupported(f"ib_index={beyond[0]}: counting from 0, the adapters here are {', '.join(known)}.")
     chosen = ib_index or [known.index(name) for name in _active(ctx, known)]

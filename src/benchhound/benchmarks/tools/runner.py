@@ -205,6 +205,16 @@ def gpus(ctx: Context, program: Program) -> list[DeviceInfo]:
     raise Failure(f"{program.name} needs a GPU, and this case has none.", Outcome.UNSUPPORTED, "no_gpu")
 
 
+def share(ctx: Context, items: Sequence[Item], name: str) -> list[Item]:
+    """Of several local processes, each takes the item at its rank. One alone takes them all."""
+    mode, rank = ctx.job.workload.mode, ctx.job.case.rank
+    if not items or rank is None or not mode or (mode.processes or 1) == 1:
+        return list(items)
+    if rank >= len(items):
+        raise Unsupported(f"Each process takes one of {name}, and there is none left for rank {rank}.")
+    return [items[rank]]
+
+
 def cores(path: str | Path) -> set[int]:
     """Those in a sysfs list such as 0-3,8 that this process may use."""
     spans = re.findall(r"(\d+)(?:-(\d+))?", host.read(path))

@@ -7,13 +7,19 @@ import json
 import typer
 
 from benchhound import __version__
-from benchhound.cli.sb import result
+from benchhound.cli.sb import benchmark, measure, node, result
+from benchhound.cli.sb.flags import Command
 
 app = typer.Typer(help="SuperBench's commands, flags and files.", no_args_is_help=True)
+app.command(cls=Command)(measure.deploy)
+app.command(cls=Command)(measure.run)
+app.command("exec", cls=Command)(measure.execute)
+app.add_typer(node.app, name="node")
+app.add_typer(benchmark.app, name="benchmark")
 app.add_typer(result.app, name="result")
 
 
-@app.command()
+@app.command(cls=Command)
 def version() -> None:
     """Print benchhound's version, as a JSON string."""
     print(json.dumps(__version__))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from benchhound.cli.sb.flags import OutputDir
+from benchhound.cli.sb.flags import Command, OutputDir
 
 app = typer.Typer(help="Judge or tabulate a results-summary.jsonl.", no_args_is_help=True)
 
@@ -34,7 +34,7 @@ class SummaryFormat(str, Enum):
     HTML = "html"
 
 
-@app.command()
+@app.command(cls=Command)
 def diagnosis(
     data: Data,
     rules: Rules,
@@ -52,7 +52,7 @@ def diagnosis(
     _tell(*commands.diagnose(data, rules, baseline, output_dir, form.value, every_node, places))
 
 
-@app.command()
+@app.command(cls=Command)
 def summary(
     data: Data,
     rules: Rules,
@@ -66,7 +66,7 @@ def summary(
     _tell(*commands.tabulate(data, rules, output_dir, form.value, places))
 
 
-@app.command()
+@app.command(cls=Command)
 def generate_baseline(
     data: Data,
     chosen: Annotated[

@@ -1,0 +1,27 @@
+"""What `run -c`, `sb run` and `sb exec` do once their flags are read."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NoReturn
+
+from benchhound.cli import measuring
+from benchhound.compat.superbench.config.suite import Flags
+from benchhound.compat.superbench.running import ConfiguredRun
+from benchhound.report.progress import Progress
+from benchhound.store.where import Where
+
+__all__ = ["ConfiguredRun", "Flags", "start"]
+
+
+def start(
+    configured: ConfiguredRun, where: Where, output_dir: Path | None, dry_run: bool = False, json: bool = False
+) -> NoReturn:
+    request, notes = configured.request()
+    with Progress() as progress:
+        for note in notes if dry_run else []:
+            progress.say(note)
+        if dry_run:
+            measuring.show_plan(request, where, json)
+        run = configured.create(output_dir, where, request, progress)
+    measuring.finish(run, where, json, configured.complete)

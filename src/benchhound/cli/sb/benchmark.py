@@ -1,0 +1,30 @@
+from __future__ import annotations
+
+import json
+from typing import Annotated
+
+import typer
+
+from benchhound.cli.sb.flags import Command
+
+app = typer.Typer(help="The benchmarks, under SuperBench's names.", no_args_is_help=True)
+
+Name = Annotated[
+    str | None, typer.Option("-n", "--name", metavar="REGEX", help="Only names that start with a match of this.")
+]
+
+
+@app.command("list", cls=Command)
+def list_names(name: Name = None) -> None:
+    """Print the names, as a JSON array."""
+    from benchhound.compat.superbench import names
+
+    print(json.dumps(names.listed(name), indent=2))
+
+
+@app.command(cls=Command)
+def list_parameters(name: Name = None) -> None:
+    """Print each benchmark's parameters and their defaults."""
+    from benchhound.compat.superbench import listing
+
+    print(listing.parameters(name))

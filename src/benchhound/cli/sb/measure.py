@@ -1,0 +1,116 @@
+"""`sb deploy`, `sb run` and `sb exec`."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from benchhound.cli import options, overrides
+from benchhound.cli import where as native
+from benchhound.cli.sb.flags import OutputDir
+from benchhound.errors import InputError
+from benchhound.store.where import Where
+
+Username = Annotated[str | None, Option(metavar="NAME", help="For the registry, when `sb deploy` pulls the image.")]
+Password = Annotated[str | None, Option(metavar="TEXT", help="Likewise.")]
+
+
+def _where(
+    host_file: Annotated[Path | None, Option("-f", "--host-file", metavar="FILE", help="An Ansible inventory.")] = None,
+    host_list: Annotated[
+        str | None, Option("-l", "--host-list", metavar="NODES", help="Hosts, if there is no -f [default: this one]")
+    ] = None,
+    host_username: Annotated[str | None, Option(metavar="NAME", help="Log in as this user.")] = None,
+    host_password: Annotated[
+        str | None, Option(metavar="TEXT", help="Or the key's passphrase. Safer in $BENCHHOUND_HOST_PASSWORD.")
+    ] = None,
+    private_key: Annotated[Path | None, Option(metavar="FILE", help="Log in with this key.")] = None,
+    ssh_config: Annotated[Path | None, Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
+    python: Annotated[
+        str | None, Option(metavar="PATH", help="The interpreter to measure [default: this one, or a node's python3]")
+    ] = None,
+    docker_image: Annotated[
+        str | None, Option("-i", "--docker-image", metavar="IMAGE", help="Run inside it [default: on the host]")
+    ] = None,
+    no_docker: Annotated[bool, Option("--no-docker", help="Run on the host, even with -i.")] = False,
+    container_args: Annotated[str | None, Option(metavar="TEXT", help="More for the runtime: '-v /a:/a'.")] = None,
+) -> Where:
+    read = partial(native.read, python=python)
+    if not no_docker:
+        read = partial(read, container=docker_image, container_args=container_args)
+    if not host_file and host_list in (None, "localhost", "127.0.0.1"):
+        return read()
+    return read(
+        hosts=None if host_file else host_list,
+        inventory=host_file,
+        ssh_config=ssh_config,
+        host_username=host_username,
+        private_key=private_key,
+        host_password=host_password,
+    )
+
+
+_where_flags = partial(native.flags, read=_where)
+
+
+@_where_flags
+def deploy(
+    *,
+    where: Where,
+    docker_username: Username = None,
+    docker_password: Password = None,
+    no_image_pull: Annotated[bool, Option("--no-image-pull", help="Use the image that each node has.")] = False,
+    output_dir: OutputDir = None,
+) -> None:
+    """Pull the image, if one is named, and check that every node can be reached and can compute."""
+    from benchhound.cli import measuring
+    from benchhound.compat.superbench import deploying
+    from benchhound.store import files
+
+    _require_both(docker_username, docker_password)
+    folder = files.output_directory(output_dir)
+    if where.container and not no_image_pull:
+        try:
+            measuring.finish(*deploying.pull(folder, where, docker_username, docker_password), json=False)
+        except Exit as pulled:
+            if pulled.exit_code:
+                raise
+    measuring.finish(deploying.preflight(folder, where), where, False, deploying.complete)
+
+
+@_where_flags
+def run(
+    *,
+    where: Where,
+    docker_username: Username = None,
+    docker_password: Password = None,
+    config: overrides.ConfigFile = None,
+    changes: overrides.Overrides = None,
+    get_info: Annotated[bool, Option("-g", "--get-info", help="Also write each node's sys_info.json.")] = False,
+    output_dir: OutputDir = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Run a config on every node, and write results-summary.jsonl."""
+    from benchhound.cli import configured
+
+    _require_both(docker_username, docker_password)
+    chosen = configured.ConfiguredRun.of(config, changes or [], [], configured.Flags(), get_info)
+    configured.start(chosen, where, output_dir, dry_run)
+
+
+def execute(
+    config: overrides.ConfigFile = None, changes: overrides.Overrides = None, output_dir: OutputDir = None
+) -> None:
+    """Run a config here, without its modes, time-outs and variables."""
+    from benchhound.cli import configured
+
+    chosen = configured.ConfiguredRun.of(config, changes or [], [], configured.Flags(in_place=True))
+    configured.start(chosen, Where(), output_dir)
+
+
+def _require_both(username: str | None, password: str | None) -> None:
+    if bool(username) != bool(password):
+        raise InputError("--docker-username and --docker-password go together.")

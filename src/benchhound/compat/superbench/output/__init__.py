@@ -1,0 +1,1 @@
+"""SuperBench's output tree, written from a run's records."""

@@ -1,0 +1,163 @@
+"""What each of SuperBench's processes would have written, and a node's summary of them."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from benchhound.benchmarks.models import interface
+from benchhound.compat.superbench.config.launch import named_pattern
+from benchhound.record import Measurement, Outcome, Plan, Record, Workload
+
+_CODES = {Outcome.OK: 0, Outcome.WRONG_ANSWER: 3, Outcome.UNSUPPORTED: 34, Outcome.TIMED_OUT: 124}
+_CODES_BY_CAUSE = {
+    "no_work": 3,
+    "no_evidence": 3,
+    "wrong_world": 13,
+    "missing_tool": 31,
+    "exit_status": 32,
+    "unreadable_output": 33,
+    **dict.fromkeys(("no_gpu", "gpu_gone", "gpus_hidden", "gpu_driver", "torch_without_gpu"), 35),
+}
+_CODES_OF_IMAGES = {"no_container": 52, "exit_status": 53, "unreadable_output": 54}
+_RUNTIME_FAILURE, _NO_PRECISION = 4, 10
+_SLOWEST_RANK_COUNTS = ("matmul", "sharding-matmul", "dist-inference")
+_NAMES_ITS_DEVICE = ("ib-loopback", "ib-traffic", "disk-benchmark")
+_OF_MODELS = re.compile(r"\w+_(train|inference)_(step_time|throughput)(_[\d.]+)?|deterministic_.*")
+
+
+@dataclass
+class Result:
+    """One object of a `results.json`."""
+
+    name: str
+    workload: Workload
+    rank: int
+    attempt: tuple[int, int]  # which of the modes, and which round of its pattern
+    records: list[Record] = field(default_factory=list)
+    leads: bool = True  # the other ranks of a world share its outcome, and have no metrics
+    alone: bool = True  # no node has another of this name
+
+    @property
+    def key(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def kind(self) -> str:
+        is_model = self.workload.entry == interface.ENTRY or self.workload.benchmark.startswith("megatron-")
+        return "model" if is_model else "docker" if "image" in self.workload.params else "micro"
+
+    @property
+    def reduce_op(self) -> str | None:
+        return "max" if self.workload.benchmark in _SLOWEST_RANK_COUNTS else None
+
+    @property
+    def return_code(self) -> int:
+        records = self.records
+        if self.workload.entry == interface.ENTRY:  # a precision that the device lacks is skipped
+            records = [record for record in records if record.cause != "unsupported"]
+        if not records:
+            return _NO_PRECISION
+        worst = max(records, key=lambda record: (record.outcome.failed, record.outcome is not Outcome.OK))
+        by_cause = {**_CODES_BY_CAUSE, **(_CODES_OF_IMAGES if self.kind == "docker" else {})}
+        return by_cause.get(worst.cause) or _CODES.get(worst.outcome, _RUNTIME_FAILURE)
+
+    def measured(self) -> dict[str, dict[int, Measurement]]:
+        """By metric, then by run. Where several GPUs of one process give a metric, the worst counts."""
+        found: dict[str, dict[int, Measurement]] = defaultdict(dict)
+        several = len({str(record.params) for record in self.records}) > 1
+        for record in self.records if self.leads else []:
+            for name, each in _renamed(record, self.workload, several):
+                other = found[name].get(record.repeat, each)
+                if not each.better or other is each or (each.value < other.value) == (each.better == "higher"):  # type: ignore[operator]
+                    found[name][record.repeat] = each
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        measured = {name: list(runs.values()) for name, runs in self.measured().items()}
+        ran = [record for record in self.records if record.started]
+        return {
+            "name": self.name,
+            "type": self.kind,
+            "run_count": self.workload.repeat,
+            "return_code": self.return_code,
+            "start_time": stamp(min(record.started for record in ran)) if ran else None,
+            "end_time": stamp(max(record.started + record.seconds for record in ran)) if ran else None,
+            "raw_data": {name: [run.samples for run in runs] for name, runs in measured.items() if runs[0].samples},
+            "result": {
+                "return_code": [self.return_code],
+                **{name: [run.value for run in runs] for name, runs in measured.items()},
+            },
+            "reduce_op": {"return_code": None, **dict.fromkeys(measured, self.reduce_op)},
+        }
+
+
+def stamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
+
+
+def of_nodes(plan: Plan, records: Mapping[str, Record]) -> dict[str, list[Result]]:
+    """`records` has one for each case, by its id."""
+    seen: Counter[str] = Counter()
+    modes = []
+    for workload in plan.workloads:  # a model's precisions and actions are several workloads of one mode
+        same = str([workload.label, workload.params.get("precision"), workload.params.get("test")])
+        modes.append(seen[same])
+        seen[same] += 1
+    found: dict[str, dict[tuple[str, int, tuple[int, int]], Result]] = defaultdict(dict)
+    for case in plan.cases:
+        workload = plan.workloads[case.workload]
+        mode, attempt = workload.mode, (modes[case.workload], case.team.round if case.team else 0)
+        world = bool(mode and mode.has_ranks)
+        ranks = range((mode and mode.processes) or 1)
+        # One case stands for all the ranks of a world, and for those of a node that never answered.
+        for rank in ranks if case.rank is None or len(ranks) == 1 else [case.rank]:
+            result = Result(workload.label, workload, rank, attempt, leads=not (world and rank))
+            found[case.node].setdefault((result.name, rank, attempt), result).records.append(records[case.id])
+    counts = Counter((node, name) for node, own in found.items() for name, _, _ in own)
+    several = {name for (_, name), count in counts.items() if count > 1}
+    return {
+        node: [replace(each, alone=each.name not in several) for each in own.values()] for node, own in found.items()
+    }
+
+
+def summary(results: Sequence[Result]) -> dict[str, float]:
+    """A suffix is the process's place among those that were planned, so a failed rank relabels no other."""
+    by_name: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        by_name[result.name].append(result)
+    row: dict[str, float] = {}
+    for name, own in by_name.items():
+        own.sort(key=lambda result: (result.rank, result.attempt))
+        carriers: dict[str, dict[int, dict[int, Measurement]]] = defaultdict(dict)
+        for place, result in enumerate(own):
+            row[f"{name}/return_code" + ("" if result.alone else f":{place}")] = result.return_code
+            for metric, runs in result.measured().items():
+                carriers[metric][place] = runs
+        workload = own[0].workload
+        alike = any(result.rank and result.leads for result in own) and workload.benchmark not in _NAMES_ITS_DEVICE
+        for metric, places in carriers.items():
+            ranked = not own[0].reduce_op and (alike or len(places) > 1)
+            for place, runs in places.items():
+                for run, each in runs.items():
+                    key = f"{name}{f'/{run}' * (workload.repeat > 1)}/{metric}{f':{place}' * ranked}"
+                    assert not isinstance(each.value, str)
+                    row[key] = max(each.value, row.get(key, each.value))
+    return row
+
+
+def _renamed(record: Record, workload: Workload, several: bool) -> Iterator[tuple[str, Measurement]]:
+    for name, each in record.metrics.items():
+        if isinstance(each.value, str) or (workload.entry == interface.ENTRY and not _OF_MODELS.fullmatch(name)):
+            continue
+        if record.team and workload.benchmark in ("nccl-bw", "rccl-bw") and named_pattern(workload):
+            name = name.replace("_", f"_{record.team.round}_{record.team.index}:", 1)
+        yield name, each
+        if several and name.startswith("deterministic_") and "_config_" not in name:
+            # The plain name holds only the last precision's fingerprint.
+            action = "train" if record.params["test"] == "train" else "inference"
+            yield f"{record.params['precision']}_{action}_{name}", each

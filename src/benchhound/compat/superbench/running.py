@@ -1,0 +1,108 @@
+"""Runs a config with the engine: fits it to the nodes first, and writes SuperBench's files afterwards."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchhound.compat.superbench import survey
+from benchhound.compat.superbench.config import document, schema
+from benchhound.compat.superbench.config.suite import Flags, Site, Suite, program_of
+from benchhound.compat.superbench.output import tree
+from benchhound.errors import InputError
+from benchhound.judge.verdict import RunVerdict
+from benchhound.plan.workloads import Request
+from benchhound.record import Inventory, Outcome
+from benchhound.report.progress import Progress
+from benchhound.store import files
+from benchhound.store.run_directory import Manifest, RunDirectory
+from benchhound.store.where import Where
+from benchhound.workflows import run as engine
+from benchhound.workflows.fleet import Fleet
+
+_OF_EXEC = "sb-exec.run-"  # starts the name of the run directory that `sb exec` keeps in its output
+_RANKS = ("PROC_RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
+
+
+@dataclass(frozen=True)
+class ConfiguredRun:
+    config: schema.Config
+    flags: Flags
+    get_info: bool = False
+
+    @classmethod
+    def of(
+        cls, path: Path | None, overrides: Sequence[str], only: Sequence[str], flags: Flags, get_info: bool = False
+    ) -> ConfiguredRun:
+        return cls(schema.read(document.load(path, overrides), only), flags, get_info)
+
+    def request(self) -> tuple[Request, list[str]]:
+        """Checked without contacting anything, with what the user should know."""
+        suite = Suite(self.config, Site(), self.flags)
+        return Request(suite.workloads, {**suite.catalogue.files, **survey.sources()}), suite.notes
+
+    def create(self, given: Path | None, where: Where, request: Request, progress: Progress) -> RunDirectory:
+        folder = files.output_directory(given)
+        if self.flags.in_place:  # several may share the folder, one after another or at once
+            folder = Path(tempfile.mkdtemp(prefix=_OF_EXEC, dir=folder))
+        elif aside := tree.put_aside(folder):
+            progress.say(f"The run that was in {folder} is now in {aside}.")
+        run = RunDirectory.create(folder, Manifest.of("run", where, request.workloads), request.files)
+        text = document.as_text(self.config.document)
+        files.write_atomically(run.path / tree.CONFIG, text)
+        return run
+
+    def complete(self, run: RunDirectory, progress: Progress, where: Where) -> RunVerdict:
+        try:
+            return engine.complete(run, progress, where, lambda fleet: self._fit(run, fleet, progress))
+        finally:
+            _write(run)
+
+    def _fit(self, run: RunDirectory, fleet: Fleet, progress: Progress) -> None:
+        """Every node has answered before any starts, so that all use the same engine."""
+        _, said = self.request()
+        for line in said:
+            progress.say(line)
+        survey.discover(fleet, run.plan.workloads, progress)
+        hostnames = tree.hostnames({node: Inventory() for node in fleet.nodes} | fleet.inventories)
+        wanted = sorted({program_of(each.benchmark, each.params) for each in run.plan.workloads} - {""})
+        site = Site(
+            gpus={node: len(found.gpus) for node, found in fleet.inventories.items() if not found.gpu_problem},
+            programs=survey.programs(fleet, wanted, run.plan.workloads[0].launch) if wanted else {},
+            hostnames=sorted(hostnames.values()),
+        )
+        suite = Suite(self.config, site, self.flags)
+        for line in suite.notes:
+            if line not in said:
+                progress.say(line)
+        run.save_plan(replace(run.plan, workloads=suite.workloads))
+        asked = fleet.inventories if self.get_info else {}
+        for node, record in survey.ask(fleet, survey.workload("system-info"), asked).items():
+            tree.write_json(tree.node_folder(run.path, hostnames[node]) / "sys_info.json", record.facts)
+            if record.outcome is not Outcome.OK:
+                progress.say(f"{node}: sys_info.json is incomplete. {record.message}")
+
+
+def resume(run: RunDirectory, progress: Progress, where: Where) -> RunVerdict:
+    if not run.plan.cases:
+        raise InputError(f"{run.path} was stopped before its config was fitted to the nodes. Start it again.")
+    try:
+        return engine.complete(run, progress, where)
+    finally:
+        _write(run)
+
+
+def _write(run: RunDirectory) -> None:
+    monitored = schema.is_monitored(document.load(run.path / tree.CONFIG))
+    if run.path.name.startswith(_OF_EXEC):
+        tree.write_exec(run.path.parent, run, engine.verdict_of_run(run), monitored, _own_rank())
+    else:
+        tree.write_run(run, engine.verdict_of_run(run), monitored)
+
+
+def _own_rank() -> int:
+    return next((int(os.environ[name]) for name in _RANKS if re.fullmatch("[0-9]+", os.environ.get(name, ""))), 0)
