@@ -48,13 +48,16 @@ def load(order: Order, source: str, extra_args: Sequence[str] | None = None) -> 
         if order.dtype != torch.float32:
             (own.enable_fp16 if order.dtype == torch.float16 else own.enable_bf16)()
         module, inputs = own.get_module()
-    args, named = moving.arguments(inputs)
+    types = {weight.dtype for weight in module.parameters()}
+    if types and order.dtype not in (torch.float32, *types):
+        raise Unsupported(f"{folder.name} keeps its weights in a type of its own. Use --precision fp32 or amp.")
+    args, named = moving.moved(moving.arguments(inputs), None, order.dtype)
     model = replace(order, batch=own.batch_size).model(module, *args, inputs=named)
     return replace(model, own_step=lambda forward: _step(own, model, forward))
 
 
 def _step(own: Any, model: Model, forward: Forward) -> Callable[[], Any]:
-    if forward is not model.module:
+    if forward is not own.get_module()[0]:
         with _skips_as_unsupported():
             own.set_module(forward)
     evidence: list[Any] = []

@@ -1,0 +1,96 @@
+"""Runs every built-in model on the CPU at the largest size that fits: timed and checked, in eval and in training.
+
+python benchmarks/model_suite.py [--memory GB] [--seconds S] [GLOB...]
+
+Each case takes one step at a batch of 1, so its time is a sign of life and no measurement. It runs at full size in
+fp32; if that exceeds --memory, an eval runs in bf16; failing that, at --size tiny. A case that would take over
+--seconds, going by its eval step, also runs tiny. Every line says which. The exit status is 1 if any case failed.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import torch
+
+from benchhound.benchmarks.models.building import build
+from benchhound.benchmarks.models.catalogue import MODELS
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.in_process import Heard, call
+
+ONE_STEP = ("num_warmup=0", "num_steps=1")
+# Each kind of case: its settings, the least memory it needs as a multiple of the weights', and its cost in eval steps.
+CASES = {
+    "eval": (ONE_STEP, 1.1, 0),
+    "train": (("test=train", *ONE_STEP), 4.2, 6),
+    "eval accuracy": (("accuracy",), 1.3, 8),
+    "train accuracy": (("test=train", "accuracy"), 6, 24),
+}
+SIZES = {"full": (), "full, bf16": ("precision=bf16",), "tiny": ("size=tiny",)}
+
+
+def limited(name: str, settings: tuple[str, ...], memory: float) -> Heard:
+    resource.setrlimit(resource.RLIMIT_DATA, (int(memory), int(memory)))
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    return call(name, "bs=1", *settings)
+
+
+def in_child(name: str, settings: tuple[str, ...], memory: float) -> Heard:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        try:
+            return child.submit(limited, name, settings, memory).result()
+        except BrokenProcessPool:
+            return Heard("crashed")
+
+
+def largest(name: str, case: str, weights: int, eval_seconds: float, limits: argparse.Namespace) -> tuple[str, Heard]:
+    settings, copies, steps = CASES[case]
+    memory, reason = limits.memory * 1e9, "memory"
+    sizes = [size for size, width in (("full", 4), ("full, bf16", 2)) if weights * width * copies < memory]
+    sizes = [size for size in sizes if size == "full" or case == "eval"]
+    if sizes and eval_seconds * steps > limits.seconds:
+        sizes, reason = [], "time"
+    for size in sizes:
+        heard = in_child(name, (*settings, *SIZES[size]), memory)
+        if heard.outcome != "out_of_memory":
+            return size, heard
+    return f"tiny ({reason})", in_child(name, (*settings, *SIZES["tiny"]), memory)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("globs", nargs="*", default=["*"])
+    parser.add_argument("--memory", type=float, default=8.5, help="GB that a case may use")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="CPU seconds that a case may take")
+    limits = parser.parse_args()
+    torch.set_num_threads(1)  # a pool of threads does not survive a fork
+    counts, failed = Counter(), 0
+    for name in [name for name in MODELS if any(fnmatchcase(name, glob) for glob in limits.globs)]:
+        weights = sum(each.numel() for each in build(name, device=torch.device("meta")).module.parameters())
+        eval_seconds = 0.0
+        for case in CASES:
+            before, started = sum(os.times()[2:4]), time.perf_counter()
+            size, heard = largest(name, case, weights, eval_seconds, limits)
+            spent = sum(os.times()[2:4]) - before
+            if case == "eval":  # in CPU time, which a busy machine does not stretch
+                eval_seconds = heard.metrics.get("latency", 0) / 1e3 * spent / (time.perf_counter() - started)
+            counts[case, size] += 1
+            failed += heard.outcome != "ok"
+            print(f"{name:<32}{case:<16}{size:<15}{spent:7.1f} s  {heard.outcome} {heard.message}".rstrip(), flush=True)
+    for (case, size), count in sorted(counts.items()):
+        print(f"{case}, {size}: {count}")
+    print(f"{counts.total()} cases, {failed} failed")
+    return int(bool(failed) or not counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
