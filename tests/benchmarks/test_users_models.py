@@ -1,0 +1,239 @@
+"""A user's model file, and a TorchBench model folder."""
+
+import shutil
+import sys
+from importlib import import_module, invalidate_caches
+from textwrap import dedent
+
+import pytest
+import torch
+from support.in_process import listen
+
+from benchhound.errors import InputError
+from benchhound.plan import workloads
+
+pytestmark = pytest.mark.xdist_group("models")
+
+STEP = ("num_warmup=1", "num_steps=2")
+FILE = """
+import torch
+
+def get_model(batch_size=3):
+    return torch.nn.Linear(5, 2), torch.randn(batch_size, 5)
+
+def with_loss():
+    def loss(returned):
+        raise ArithmeticError("my own loss")
+    inputs = {"input1": torch.randn(6, 2), "input2": torch.randn(6, 3)}
+    return torch.nn.Bilinear(2, 3, 4), inputs, loss
+
+def only_a_module():
+    return torch.nn.Linear(1, 1)
+
+def needy(config):
+    pass
+"""
+FOLDER = """
+import torch
+from torchbenchmark import DATA_PATH
+from torchbenchmark.tasks import OTHER
+
+from ...util.model import BenchmarkModel
+from .network import Network
+
+CALLS = []
+
+class Model(BenchmarkModel):
+    task = OTHER.OTHER_TASKS
+    DEFAULT_TRAIN_BSIZE = 16
+    DEFAULT_EVAL_BSIZE = 8
+
+    def __init__(self, test, device, batch_size=None, extra_args=[]):
+        super().__init__(test=test, device=device, batch_size=batch_size, extra_args=extra_args)
+        self.extra_args = [each for each in self.extra_args if each != "--known"]
+        self.model = Network(self.metadata["width"]).to(self.device)
+        self.example_inputs = (torch.randn(self.batch_size, self.metadata["width"], device=self.device),)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01)
+
+    def get_module(self):
+        return self.model, self.example_inputs
+
+    def eval(self):
+        CALLS.append(("eval", torch.is_grad_enabled(), self.example_inputs[0].dtype))
+        return (self.model(*self.example_inputs),)
+
+    def forward(self):
+        CALLS.append(("forward", self.model.weight.grad))
+        return self.model(*self.example_inputs).square().mean()
+
+    def backward(self, loss):
+        loss.backward()
+
+    def optimizer_step(self):
+        CALLS.append("step")
+        self.optimizer.step()
+"""
+
+
+@pytest.fixture
+def measure(tmp_path, monkeypatch):
+    """In this process, with the files that would travel on its path."""
+    (code := tmp_path / "travelled").mkdir()
+    monkeypatch.syspath_prepend(code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+
+    def forget_torchbench():
+        for name in [name for name in sys.modules if name.partition(".")[0] == "torchbenchmark"]:
+            del sys.modules[name]
+
+    def run(name, *settings, then=lambda: None):
+        request = workloads.request([str(name)], settings)
+        for module, text in request.files.items():
+            (code / f"{module}.py").write_bytes(text)
+        then()
+        forget_torchbench()
+        invalidate_caches()
+        (workload,) = request.workloads
+        module, _, function = workload.entry.partition(":")
+        return listen(workload, lambda ctx: getattr(import_module(module), function)(ctx, **workload.params))
+
+    yield run
+    forget_torchbench()
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(dedent(text))
+    return path
+
+
+def folder(root, more=""):
+    path = write(root / "checkout/torchbenchmark/models/mine/__init__.py", FOLDER + more).parent
+    write(path / "network.py", "import torch\ndef Network(width): return torch.nn.Linear(width, 2)")
+    write(path / "metadata.yaml", "width: 5\nnot_implemented:\n- device: NVIDIA A10G\n")
+    return path
+
+
+def calls():
+    return sys.modules["torchbenchmark.models.mine"].CALLS
+
+
+def test_both_kinds_run_from_the_command_line_and_are_left_as_they_were(hound):
+    write(hound.folder / "net.py", FILE)
+    mine = folder(hound.folder)
+    before = sorted(mine.parents[2].rglob("*"))
+    result = hound("run", "net.py", mine, "-t", "train", "--bs", "2", "-d", "cpu", "-p", "num_steps=2", "--json")
+    assert result.status == 0
+    assert {name: each["facts"]["batch_size"] for name, each in result.records.items()} == {"net": 2, "mine": 2}
+    assert sorted(mine.parents[2].rglob("*")) == before
+
+
+@pytest.mark.parametrize("settings", [(), ("test=train",), ("precision=bf16",)])
+def test_a_file_is_timed_and_checked(measure, tmp_path, settings):
+    path = write(tmp_path / "net.py", FILE)
+    assert measure(path, "accuracy", *settings).metrics["accuracy"] == "pass"
+    timed = measure(path, *STEP, *settings, then=path.unlink)
+    assert (timed.outcome, timed.facts["batch_size"], timed.facts["parameters"]) == ("ok", 3, 12)
+
+
+def test_a_named_function_may_give_keywords_and_a_loss(measure, tmp_path):
+    write(tmp_path / "net.py", FILE)
+    assert measure("net.py:with_loss", *STEP).facts["batch_size"] == 6
+    assert "my own loss" in measure("net.py:with_loss", "test=train").message
+    assert "must return (module, inputs)" in measure("net.py:only_a_module").message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["net.py:with_los"], "Did you mean 'with_loss'"),
+        (["net.py:needy"], "requires 'config'"),
+        (["net.py:with_loss", "bs=2"], "no argument 'batch_size'"),
+        (["net.py", "size=tiny"], "no argument 'tiny'"),
+        (["empty/__init__.py"], "define get_model"),
+        (["empty"], "no class Model"),
+        (["."], "not a TorchBench model folder"),
+        (["broken"], "not valid Python"),
+    ],
+)
+def test_bad_input(measure, tmp_path, arguments, message):
+    write(tmp_path / "net.py", FILE)
+    write(tmp_path / "empty/__init__.py", "")
+    write(tmp_path / "broken/__init__.py", "class Model(")
+    with pytest.raises(InputError, match=message):
+        measure(*arguments)
+
+
+def test_two_files_of_one_name_are_not_taken_for_one(tmp_path):
+    with pytest.raises(InputError, match="called 'net'"):
+        workloads.request([str(write(tmp_path / each / "net.py", FILE)) for each in "ab"])
+
+
+def test_a_folders_own_steps_are_what_is_timed(measure, tmp_path):
+    mine = folder(tmp_path)
+    assert measure(mine, *STEP, "precision=bf16", "extra_args=--known").facts["batch_size"] == 8
+    assert calls()[:3] == [("eval", False, torch.bfloat16)] * 3
+    assert measure(mine, *STEP, "test=train").facts["batch_size"] == 16
+    assert calls()[:6] == [("forward", None), "step"] * 3
+
+
+@pytest.mark.parametrize("test", ["eval", "train"])
+def test_a_folder_travels_and_passes_accuracy(measure, tmp_path, test):
+    heard = measure(folder(tmp_path), "accuracy", f"test={test}", then=lambda: shutil.rmtree(tmp_path / "checkout"))
+    assert (heard.metrics["accuracy"], heard.facts["batch_size"]) == ("pass", 4)
+
+
+def test_a_folders_step_runs_the_compiled_module(measure, tmp_path):
+    heard = measure(folder(tmp_path), *STEP, "compile_backend=eager")
+    assert (heard.outcome, heard.facts["graphs"]) == ("ok", 1)
+
+
+def test_a_folder_finds_the_rest_of_its_checkout(measure, tmp_path):
+    write(tmp_path / "checkout/torchbenchmark/__init__.py", "raise SystemExit('the harness was imported')")
+    write(tmp_path / "checkout/torchbenchmark/util/framework/other/sizes.py", "BATCH = 7")
+    more = "    from torchbenchmark.util.framework.other.sizes import BATCH as DEFAULT_EVAL_BSIZE\n"
+    assert measure(folder(tmp_path, more), *STEP).facts["batch_size"] == 7
+
+
+@pytest.mark.parametrize(
+    ("more", "setting", "outcome", "message"),
+    [
+        ("def train(self): raise NotImplementedError('No data.')", "test=train", "unsupported", "No data."),
+        ("def train(self): return NotImplementedError('No data.')", "test=train", "unsupported", "No data."),
+        ("DEFAULT_TRAIN_BSIZE = None", "test=train", "unsupported", "no batch size for train"),
+        ("ALLOW_CUSTOMIZE_BSIZE = False", "bs=3", "unsupported", "fixed at 8"),
+        ("def enable_bf16(self): pass", "precision=bf16", "unsupported", "a type of its own"),
+        ("", "extra_args=--unknown", "unsupported", "--unknown"),
+        ("def train(self): self.model.weight.data /= 0", "test=train", "wrong_answer", "not finite"),
+        ("def eval(self): self.model.bias.data /= 0", "test=eval", "wrong_answer", "not finite"),
+        ("def eval(self): self.model(*self.example_inputs)", "test=eval", "ok", ""),
+    ],
+)
+def test_what_a_folder_refuses_or_gets_wrong(measure, tmp_path, more, setting, outcome, message):
+    heard = measure(folder(tmp_path, f"    {more}\n"), setting, *STEP)
+    assert heard.outcome == outcome
+    assert message in heard.message
+
+
+@pytest.mark.parametrize(
+    ("framework", "base", "argument"),
+    [
+        ("vision", "TorchVisionModel", "model_name='squeezenet1_1', weights='IMAGENET1K_V1'"),
+        ("timm", "TimmModel", "model_name='vit_tiny_patch16_224'"),
+        ("huggingface", "HuggingFaceModel", "name='hf_GPT2'"),
+    ],
+)
+@pytest.mark.parametrize("test", ["eval", "train"])
+def test_a_folder_that_names_a_librarys_model(measure, tmp_path, framework, base, argument, test):
+    text = f"""
+    from torchbenchmark.util.framework.{framework}.model_factory import {base}
+
+    class Model({base}):
+        DEFAULT_TRAIN_BSIZE = DEFAULT_EVAL_BSIZE = 2
+
+        def __init__(self, test, device, batch_size=None, extra_args=[]):
+            super().__init__({argument}, test=test, device=device, batch_size=batch_size, extra_args=extra_args)
+    """
+    heard = measure(write(tmp_path / "named/__init__.py", text).parent, "size=tiny", f"test={test}", *STEP)
+    assert (heard.outcome, heard.message, heard.facts["batch_size"]) == ("ok", "", 2)
