@@ -86,13 +86,13 @@ COUNTS = {
 
 # Every builder, and every architecture that has a path of its own.
 FAMILIES = [
-    *("shufflenet_v2_x1_0", "pytorch-squeezenet1_1", "timm_efficientnet", "timm_vision_transformer"),
+    *("pytorch-shufflenet_v2_x0_5", "squeezenet1_1", "timm_vision_transformer"),
     *("hf_Albert", "hf_Bart", "hf_BigBird", "hf_DistilBert", "hf_GPT2", "hf_Longformer", "hf_Reformer"),
     *("hf_Roberta_base", "hf_T5_generate", "hf_Whisper", "llava", "moondream", "BERT_pytorch", "llama", "nanogpt"),
     *("hf_clip", "sam", "stable_diffusion_text_encoder", "stable_diffusion_unet", "vision_maskrcnn"),
     *("dcgan", "dlrm", "lennard_jones", "nvidia_deeprecommender", "phlippe_resnet", "pytorch_unet"),
     *("pytorch-bert-base", "pytorch-gpt2-small", "pytorch-llama2-70b", "pytorch-mixtral-8x7b", "pytorch-lstm"),
-    *("hf:qwen2", "hf:ViTForImageClassification"),
+    *("timm:test_resnet", "hf:qwen2", "hf:ViTForImageClassification"),
 ]
 
 
@@ -144,7 +144,8 @@ def test_shapes_and_batch_sizes(name, train, device, expected):
 def test_the_docs_account_for_every_name():
     assert len({*torchbench.MODELS, *torchbench.NOT_BUILT_IN}) == 104
     assert sum("torchvision" in entry.needs for entry in superbench.MODELS.values()) == 35
-    built_in, _, others = (ROOT / "docs/models.md").read_text().partition("### Not built in")
+    page = (ROOT / "docs/models.md").read_text()
+    others = page.partition("### Not built in")[2].partition("\n## ")[0]
 
     def names(text):
         found = set(re.findall(r"`([\w{},-]+)`", text))
@@ -153,8 +154,8 @@ def test_the_docs_account_for_every_name():
             found = found - {braced} | {before + option + after for option in options.split(",")}
         return found
 
-    assert not set(MODELS) - names(built_in)
-    assert not set(torchbench.NOT_BUILT_IN) - names(others)
+    assert sorted(set(MODELS) - names(page)) == []
+    assert names(others) == set(torchbench.NOT_BUILT_IN)
 
 
 def test_the_families_below_use_every_builder():
@@ -178,7 +179,8 @@ def test_generation_with_a_cache_gives_the_tokens_that_recomputing_does(name):
     model = build(name, tiny=True, device=CPU)
     module, prompt = model.module.eval().requires_grad_(False), model.inputs["input_ids"]
     for weight in module.parameters():
-        weight.normal_(0, 0.3)  # or each token would only repeat the last
+        if weight.dim() > 1:
+            weight.normal_(0, 0.3)  # or each token would only repeat the last
     made = torch.cat(list(model.generate(module, 6)), dim=1)
     if module.config.is_encoder_decoder:
         start = torch.full_like(made[:, :1], module.config.decoder_start_token_id)
@@ -254,9 +256,8 @@ def test_what_cannot_be_built_is_no_fault_of_the_machine(arguments, message):
     assert message in heard.message
 
 
-@pytest.mark.parametrize("name", ["timm:test_resnet", "torchvision:lraspp_mobilenet_v3_large"])
-def test_a_librarys_model_trains_by_name(name):
-    heard = call(name, "size=tiny", "test=train", "bs=2", *STEP)
+def test_a_segmentation_model_trains_by_name():
+    heard = call("torchvision:lraspp_mobilenet_v3_large", "size=tiny", "test=train", "bs=2", *STEP)
     assert (heard.outcome, heard.message) == ("ok", "")
 
 

@@ -5,8 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torchvision.models.detection import MaskRCNN
-from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.models import resnet18
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.backbone_utils import BackboneWithFPN, resnet_fpn_backbone
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.mask_rcnn import MaskRCNN, MaskRCNNHeads, MaskRCNNPredictor
+from torchvision.ops import FrozenBatchNorm2d
 
 from benchhound.benchmarks.models.families import weights
 from benchhound.benchmarks.models.families.order import Order
@@ -14,13 +18,6 @@ from benchhound.benchmarks.models.model import Model
 
 _CLASSES = 91
 _OBJECTS = 7  # about the mean in a COCO image
-_TINY = {
-    "min_size": 64,
-    "rpn_post_nms_top_n_train": 16,
-    "rpn_post_nms_top_n_test": 16,
-    "box_batch_size_per_image": 8,
-    "box_detections_per_img": 4,
-}
 
 
 class OnGivenBoxes(torch.nn.Module):
@@ -43,13 +40,11 @@ class OnGivenBoxes(torch.nn.Module):
 
 def mask_rcnn(order: Order) -> Model:
     with torch.device("meta" if order.device.type == "meta" else "cpu"):
-        backbone = resnet_fpn_backbone(backbone_name="resnet18" if order.tiny else "resnet50", weights=None)
-        # Untrained scores are all below the usual threshold, which would leave the mask head no work.
-        detector = MaskRCNN(backbone, _CLASSES, box_score_thresh=0.0, **(_TINY if order.tiny else {}))
+        detector = _tiny() if order.tiny else _detector(resnet_fpn_backbone(backbone_name="resnet50", weights=None))
     detector.to(order.device, order.dtype)
     height, width = (64, 96) if order.tiny else (480, 640)
     images = list(torch.rand(order.batch, 3, height, width).to(order.device, order.dtype))
-    weights.condition(backbone, lambda: backbone(torch.randn(1, 3, 64, 64).to(order.device)))
+    weights.condition(detector.backbone, lambda: detector.backbone(torch.randn(1, 3, 64, 64).to(order.device)))
 
     targets = [_target(height, width, order) for _ in images]
     if order.accuracy:
@@ -57,6 +52,27 @@ def mask_rcnn(order: Order) -> Model:
     if order.train:
         return order.model(detector, images, targets, loss=lambda losses: sum(losses.values()))
     return order.model(detector, images)
+
+
+def _detector(backbone: torch.nn.Module, **options: Any) -> Any:
+    # Untrained scores are all below the usual threshold, which would leave the mask head no work.
+    return MaskRCNN(backbone, None if options else _CLASSES, box_score_thresh=0.0, **options)
+
+
+def _tiny() -> Any:
+    width = 16
+    body = resnet18(norm_layer=FrozenBatchNorm2d)
+    return _detector(
+        BackboneWithFPN(body, {"layer1": "0", "layer2": "1"}, [64, 128], width),
+        rpn_anchor_generator=AnchorGenerator(((16,), (32,), (64,)), ((0.5, 1.0, 2.0),) * 3),
+        box_head=TwoMLPHead(width * 7 * 7, width),
+        box_predictor=FastRCNNPredictor(width, _CLASSES),
+        mask_head=MaskRCNNHeads(width, (width, width), 1),
+        mask_predictor=MaskRCNNPredictor(width, width, _CLASSES),
+        min_size=64,
+        rpn_post_nms_top_n_train=16,
+        rpn_post_nms_top_n_test=16,
+    )
 
 
 def _target(height: int, width: int, order: Order) -> dict[str, torch.Tensor]:
