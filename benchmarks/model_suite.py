@@ -5,6 +5,7 @@ python benchmarks/model_suite.py [--memory GB] [--seconds S] [GLOB...]
 Each case takes one step at a batch of 1, so its time is a sign of life and no measurement. It runs at full size in
 fp32; if that exceeds --memory, an eval runs in bf16; failing that, at --size tiny. A case that would take over
 --seconds, going by its eval step, also runs tiny. Every line says which. The exit status is 1 if any case failed.
+THP_MEM_ALLOC_ENABLE=1 in the environment spares torch most of its page faults.
 """
 
 import argparse
@@ -23,6 +24,7 @@ import torch
 
 from benchhound.benchmarks.models.building import build
 from benchhound.benchmarks.models.catalogue import MODELS
+from benchhound.benchmarks.models.running import probes
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.in_process import Heard, call
@@ -41,6 +43,7 @@ SIZES = {"full": (), "full, bf16": ("precision=bf16",), "tiny": ("size=tiny",)}
 def limited(name: str, settings: tuple[str, ...], memory: float) -> Heard:
     resource.setrlimit(resource.RLIMIT_DATA, (int(memory), int(memory)))
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    probes.count_flops = lambda *_: 0  # it would take a second step
     return call(name, "bs=1", *settings)
 
 

@@ -50,7 +50,7 @@ def mask_rcnn(order: Order) -> Model:
     if order.accuracy:
         return order.model(OnGivenBoxes(detector), images, [target["boxes"] for target in targets])
     if order.train:
-        return order.model(detector, images, targets, loss=lambda losses: sum(losses.values()))
+        return order.model(detector, images, targets, loss=lambda losses: torch.stack([*losses.values()]).sum())
     return order.model(detector, images)
 
 
