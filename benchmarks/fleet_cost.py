@@ -132,7 +132,9 @@ def simulated(nodes, gpus, samples, folder):
     with (folder / "run/records.jsonl").open() as file:
         stored = sum(json.loads(line)["outcome"] == "ok" for line in file)
     assert (verdict.verdict, stored) == ("pass", nodes * max(gpus, 1) * CASES)
-    print(f"{nodes:,} nodes x {gpus} GPU x {CASES} cases = {stored:,} records of 2 metrics with {samples} samples each:")
+    print(
+        f"{nodes:,} nodes x {gpus} GPU x {CASES} cases = {stored:,} records of 2 metrics with {samples} samples each:"
+    )
     print(f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB at the peak, {usage.ru_utime + usage.ru_stime:.0f} CPU s")
     return usage.ru_maxrss * 1024 < MOST_BYTES
 

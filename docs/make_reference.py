@@ -75,7 +75,7 @@ def code(text: str) -> str:
 
 def section(spec: Spec) -> str:
     needs = f" Needs {', '.join(spec.needs)}." if spec.needs else ""
-    check = spec.verified or ("See [Models](models.md)." if ".models." in spec.entry else "Not stated.")
+    check = spec.verified or ("See [Accuracy](accuracy.md)." if ".models." in spec.entry else "Not stated.")
     params = [
         (code(param.name), code(listing.default_text(param)), listing.param_help(param))
         for param in spec.params

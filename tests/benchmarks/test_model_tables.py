@@ -86,7 +86,7 @@ COUNTS = {
 
 # Every builder, and every architecture that has a path of its own.
 FAMILIES = [
-    *("pytorch-shufflenet_v2_x0_5", "squeezenet1_1", "timm_vision_transformer"),
+    *("pytorch-shufflenet_v2_x0_5", "alexnet", "timm_vision_transformer"),
     *("hf_Albert", "hf_Bart", "hf_BigBird", "hf_DistilBert", "hf_GPT2", "hf_Longformer", "hf_Reformer"),
     *("hf_Roberta_base", "hf_T5_generate", "hf_Whisper", "llava", "moondream", "BERT_pytorch", "llama", "nanogpt"),
     *("hf_clip", "sam", "stable_diffusion_text_encoder", "stable_diffusion_unet", "vision_maskrcnn"),

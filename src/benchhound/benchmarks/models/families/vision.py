@@ -29,8 +29,12 @@ def from_torchvision(
         # Their side heads run only in training, where they are no part of this loss, and Inception's needs 299 pixels.
         options |= {"aux_logits": not order.train, "init_weights": False}
     # Some builders read values out of tensors, which the meta device does not hold, so all are made on the host.
-    with torch.device("meta" if order.device.type == "meta" and "regnet" not in model_type else "cpu"):
+    is_narrowed = order.tiny and model_type.startswith(("alexnet", "vgg"))
+    is_shape_only = is_narrowed or (order.device.type == "meta" and "regnet" not in model_type)
+    with torch.device("meta" if is_shape_only else "cpu"):
         module = models.get_model(model_type, **options)
+    if is_narrowed:
+        _narrow_classifier(module)
     module.to(order.device, order.dtype)
     is_fixed = isinstance(module, (models.VisionTransformer, models.MaxVit))
     side = image_size or (_TINY_SIDE if order.tiny and not is_fixed else 224)
@@ -38,6 +42,20 @@ def from_torchvision(
     if fp32_norms:
         weights.keep_norms_in_fp32(module)
     return model
+
+
+def _narrow_classifier(module: Any) -> None:
+    """Nine tenths of these networks' weights are in two hidden layers. The module comes without values."""
+    places = [place for place, layer in enumerate(module.classifier) if isinstance(layer, torch.nn.Linear)]
+    widths = [module.classifier[places[0]].in_features, 64, 64, module.classifier[-1].out_features]
+    module.features.to_empty(device="cpu")
+    for place, given, made in zip(places, widths, widths[1:]):
+        module.classifier[place] = torch.nn.Linear(given, made)
+    for layer in module.features:
+        if hasattr(layer, "reset_parameters"):
+            layer.reset_parameters()
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
 
 
 def from_timm(order: Order, model_type: str) -> Model:
