@@ -22,4 +22,6 @@ def withdraw_failures(run: RunDirectory) -> None:
         if judged or own & blocked or (run.manifest.command == "check" and node.verdict is Verdict.FAIL):
             nodes.add(node.node)
         cases |= own
+    if cases or nodes:  # a search of the network must not answer from its earlier trials, which no plan lists
+        cases |= {record.case for record in run.records} - {case.id for case in run.plan.cases}
     run.supersede(lambda record: record.node in nodes or record.case in cases)

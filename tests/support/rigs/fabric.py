@@ -1,6 +1,7 @@
 """SSH hosts that each have a network namespace, joined by a management network and by a data network that can fail.
 
 As on Debian, a host's own name resolves to a loopback address. Its default route is on the data network.
+Its /sys lists two InfiniBand adapters, for stand-in programs.
 """
 
 import contextlib
@@ -15,6 +16,11 @@ from support.rigs.ssh import Hosts
 NODES = ["n2", "n3", "n4", "n5"]
 # So far below what the processor can do that a busy machine hardly changes it.
 RATE, SLOW_RATE = "160mbit", "64mbit"
+_ADAPTERS = """
+mount -t tmpfs none /sys/class
+for port in /sys/class/infiniband/mlx5_0/ports/1 /sys/class/infiniband/mlx5_1/ports/1; do
+    mkdir -p $port; echo InfiniBand > $port/link_layer; echo 4: ACTIVE > $port/state
+done"""
 
 
 class Fabric:
@@ -25,12 +31,14 @@ class Fabric:
             hosts.box.run("ip", "link", "add", bridge, "up", "type", "bridge")
         hosts.box.run("ip", "addr", "add", "10.1.0.1/24", "dev", "management")
         for name in NODES:
-            self._plug_in(name)
+            self.start(name)
 
-    def _plug_in(self, name):
-        pid = self.hosts.start(name, own_network=True).pid
+    def start(self, name):
+        pid = self.hosts.start(name, before=_ADAPTERS, own_network=True).pid
         for bridge, own in ("management", "eth0"), ("data", "eth1"):
-            veth = f"{name}-{own} up master {bridge} type veth peer name {own} netns {pid}"
+            self.hosts.box.run("ip", "link", "del", f"{name}-{own}", check=False)  # from before a restart
+            mac = f"2:0:0:0:{own[3]}:{name[1:]}"
+            veth = f"{name}-{own} up master {bridge} type veth peer name {own} address {mac} netns {pid}"
             self.hosts.box.run("ip", "link", "add", *veth.split())
         self.on(
             name,

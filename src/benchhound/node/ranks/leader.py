@@ -23,7 +23,7 @@ from benchhound.record import Outcome, Problem, to_json
 _CPU_RANKS = 2
 # An error may only be the echo of a crash, which takes a moment to be seen here, and longer on another node.
 _CRASH_SECONDS = 1.0
-_ECHO_SECONDS = 5.0
+_ECHO_SECONDS = 20.0
 _ECHO = re.compile(
     r"Connection (closed|reset|refused)|Broken pipe|ncclRemoteError|remote process exit|DistNetworkError"
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -39,6 +40,8 @@ def _torchrun(layout: Layout, folder: Path, forked: bool) -> None:
         del os.environ[name]  # the settings of a launcher that benchhound itself may be running under
     os.environ.update({**layout.environment(), scripts.FOLDER: str(folder)})
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # or torchrun prints a warning
+    # The leader says how a rank died. To log it, torch would first spend seconds importing its compiler.
+    logging.getLogger("torch.distributed.elastic.multiprocessing.api").disabled = True
     first = layout.seats[0]
     meeting: dict[str, object] = {"node-rank": layout.position, "master-addr": first.address, "master-port": first.port}
     if len(layout.seats) == 1:
