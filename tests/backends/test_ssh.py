@@ -202,6 +202,7 @@ def test_compare_and_bisect_measure_on_the_host(hound, ssh_hosts, repo):
     sides = ["--good-python", "~/old", "--bad-python", "~/new/bin/python"]
     result = hound("compare", "--command", "work", *sides, *flags, "--repeat", 4, "--json")
     assert (result.status, [change["kind"] for change in result.json["changes"]]) == (1, ["regression"])
+    assert "--hosts n4" in Path(result.json["run"], "report.html").read_text()  # in the bisect command that it suggests
 
     for host in ("n4", "n4", "n5", "n5"):
         repo.commit({"host": host})

@@ -1,6 +1,6 @@
 """One loop, in one thread, over the connections to all of a back end's nodes.
 
-ClusterShell's own engine is not used: it gathers a line without bound, and has no place for a heartbeat.
+ClusterShell's own engine is not used: it gathers a node's line without bound.
 """
 
 from __future__ import annotations

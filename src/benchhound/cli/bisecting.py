@@ -51,7 +51,7 @@ def start(flags: Flags) -> NoReturn:
         confidence,
         quantities.share(flags.min_effect, "--min-effect"),
         flags.interactive,
-        options.interpreter(flags.python or next((host.python for host in flags.where.hosts if host.python), None)),
+        _python(flags, flags.python or next((host.python for host in flags.where.hosts if host.python), None)),
         machines[0],
     )
     disk = flags.max_disk or ("50GB" if flags.incremental or flags.preset else None)
@@ -71,7 +71,7 @@ def start(flags: Flags) -> NoReturn:
     spelt += _spell(flags, "interactive", "timeout", "python") + (
         _spell(flags, "device") if flags.device != "auto" else []
     )
-    spelt += _spell(flags, "hosts", "inventory", "ssh_config", "host_username", "private_key")
+    spelt += flags.where.spelling
     with closing(BisectionDirectory(flags.output_dir, question)) as state, Progress() as progress:
         progress.say(f"To resume after an interruption, run this again with -o {shlex.quote(str(state.path))}")
         reproduce = partial(targets.reproduction, target, spelt)
@@ -121,10 +121,20 @@ def _environments(flags: Flags, alerted: Alert) -> targets.Environments:
         )
     if flags.python:
         raise InputError("--python does not go with --good-python and --bad-python, which name the interpreters.")
-    ends = workloads.find_python(good), workloads.find_python(bad)
+    ends = _python(flags, good), _python(flags, bad)
     if ends[0] == ends[1]:
         raise InputError("The good and the bad environment are the same. Give --repo or --package, or two that differ.")
     return targets.Environments(*ends)
+
+
+def _python(flags: Flags, given: str | None) -> str:
+    try:
+        return options.interpreter(given)
+    except InputError as error:
+        why = (
+            "" if flags.where.is_here else " Builds are laid out on this machine, so it must be at that path here too."
+        )
+        raise InputError(f"{error}{why}") from None
 
 
 def _watched(flags: Flags, alerted: Alert) -> Watched:

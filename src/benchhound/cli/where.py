@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from benchhound.store.where import SILENCE_SECONDS, Where
+
+_NOT_THE_PLACE = ("host_password", "python", "drain", "cordon")
 
 
 def read(
@@ -81,8 +84,12 @@ def flags(command: Callable[..., None], read: Callable[..., Where] = read) -> Ca
 
     @functools.wraps(command)
     def with_where(**given: Any) -> None:
-        where = read(**{name: given.pop(name) for name in shared})
-        command(**given, where=where)
+        values = {name: given.pop(name) for name in shared}
+        spelling = []
+        for name, value in values.items():
+            if name not in _NOT_THE_PLACE and value != shared[name].default:
+                spelling += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        command(**given, where=replace(read(**values), spelling=spelling))
 
     with_where.__signature__ = inspect.Signature(spliced)  # type: ignore[attr-defined]
     with_where.__annotations__ = {each.name: each.annotation for each in spliced}

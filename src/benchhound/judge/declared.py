@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -32,10 +33,10 @@ class Declared:
 def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
     """The GPUs' number and model, and the limits. The health checks judge the links."""
     declared = Declared.of(plan)
-    return {
-        node: [*_gpus(declared, inventory), *_limits(declared, [record for record in records if record.node == node])]
-        for node, inventory in plan.nodes.items()
-    }
+    by_node = defaultdict(list)
+    for record in records:
+        by_node[record.node].append(record)
+    return {node: [*_gpus(declared, found), *_limits(declared, by_node[node])] for node, found in plan.nodes.items()}
 
 
 def _gpus(declared: Declared, inventory: Inventory) -> Iterator[Finding]:

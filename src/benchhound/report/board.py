@@ -16,6 +16,7 @@ from benchhound.report.console import STYLES
 
 _ROWS = 12
 _STATES = ("connecting", "running", "done", "with failures", "incomplete")
+_TALLIED = {Verdict.PASS: "ran", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "not measured", None: "with no GPU"}
 _STYLES = {"with failures": STYLES["fail"], "incomplete": STYLES["inconclusive"]}
 
 
@@ -23,7 +24,7 @@ _STYLES = {"with failures": STYLES["fail"], "incomplete": STYLES["inconclusive"]
 class _Row:
     expected: int | None = None  # not known until the node has answered
     reached: bool = True
-    verdicts: Counter[Verdict] = field(default_factory=Counter)
+    verdicts: Counter[Verdict | None] = field(default_factory=Counter)
     doing: str = ""
     since: float = field(default_factory=time.monotonic)
 
@@ -56,12 +57,11 @@ class Board:
         row = self._rows.get(record.node)
         if not row or row.state != "running":
             return None
-        row.verdicts[verdict_of(record)] += 1
+        row.verdicts[None if record.cause == "no_gpu" else verdict_of(record)] += 1
         if row.verdicts.total() != row.expected:
             return None
         self._over += 1
-        names = {Verdict.PASS: "ran", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "not measured"}
-        tally = ", ".join(f"{row.verdicts[each]:,} {name}" for each, name in names.items() if row.verdicts[each])
+        tally = ", ".join(f"{row.verdicts[each]:,} {name}" for each, name in _TALLIED.items() if row.verdicts[each])
         return f"[{self._over}/{len(self._rows)}] {record.node}: ", (tally, _STYLES.get(row.state, ""))
 
     def render(self) -> Table:

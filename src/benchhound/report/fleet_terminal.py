@@ -68,10 +68,11 @@ def _show_troubles(console: Console, nodes: list[NodeVerdict], directory: Path |
     for (verdict, cause, next_step), own in ordered[:_TROUBLES_SHOWN]:
         title = f"{cause.replace('_', ' ').capitalize()} on {words.plural(len({name for name, _ in own}), 'node')}"
         style = STYLES["fail" if verdict is Verdict.FAIL else "inconclusive"]
+        doubt = " (not measured)" if all(finding.benchmarks for _, finding in own) and directory else " (not certain)"
         line(
             console,
             (title, style),
-            {Verdict.INCONCLUSIVE: " (not certain)", Verdict.PASS: " (warning)"}.get(verdict, ""),
+            {Verdict.INCONCLUSIVE: doubt, Verdict.PASS: " (warning)"}.get(verdict, ""),
         )
         shown = own if len(own) <= 2 * _EXAMPLES else own[:_EXAMPLES]
         for name, finding in shown:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from benchhound.judge import declared, expected, fingerprints, health, routes
+from benchhound.judge import census, declared, expected, fingerprints, health, routes
 from benchhound.judge.verdict import Examiner
 from benchhound.plan import devices, patterns, workloads
 from benchhound.plan.workloads import Request
@@ -93,5 +93,5 @@ def examiners(manifest: Manifest) -> list[Examiner]:
     """Those that judge a stored run of the command that made it. `run` only measures, unless asked for health."""
     if manifest.command != "check":
         return [health.examine]
-    others = [expected.examine, routes.examine, declared.examine, fingerprints.examine]
+    others = [expected.examine, routes.examine, declared.examine, census.examine, fingerprints.examine]
     return [partial(health.examine, under_load=True), *others]

@@ -92,7 +92,8 @@ class Execution:
             else replace(case, blocked=case.blocked or found)
             for case in own
         ]
-        self._progress.expect(node, sum(not case.blocked for case in now), reached=isinstance(found, Inventory))
+        is_usable = isinstance(found, Inventory) and not found.gpu_problem
+        self._progress.expect(node, sum(not case.blocked for case in now), reached=is_usable)
         self._fleet.submit(Job(case, self._run.plan.workloads[case.workload]) for case in now)
 
     def _other_torch(self, node: str, inventory: Inventory) -> Problem | None:

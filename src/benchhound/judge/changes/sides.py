@@ -71,6 +71,7 @@ class Side:
     python: str | None = None
     sources: dict[str, str] = field(default_factory=dict)  # users' benchmarks, as `FILE.py:NAME`
     packages: dict[str, str] = field(default_factory=dict)  # versions, as installed
+    place: list[str] = field(default_factory=list)  # the flags that lead to the one other machine it ran on
 
 
 def of_file(name: str, file: MetricsFile) -> Side:
@@ -106,7 +107,8 @@ def of_runs(runs: Sequence[tuple[str, RunDirectory]]) -> list[Side]:
         commit, version = environment.get("torch_git_version"), environment.get("torch")
         side = Side(name, _values(plan, own, labels), environment, definitions, plan.workloads, commit, version, python)
         packages = {package: each for node in plan.nodes.values() for package, each in node.packages.items()}
-        sides.append(replace(side, sources=_sources(run), packages=packages))
+        place = run.manifest.where.spelling if len(plan.nodes) == 1 else []
+        sides.append(replace(side, sources=_sources(run), packages=packages, place=place))
     return sides
 
 

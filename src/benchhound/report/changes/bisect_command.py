@@ -29,7 +29,7 @@ def advise(subject: Subject, good: Side, bad: Side) -> Advice:
     ends, about_ends = _ends(good, bad)
     work, about_work = _work(subject, good, bad)
     python = ["--python", bad.python] if bad.python and bad.python not in (sys.executable, *ends) else []
-    command = shlex.join(["benchhound", "bisect", *ends, *python, *work])
+    command = shlex.join(["benchhound", "bisect", *ends, *python, *work, *bad.place])
     return Advice(command, " ".join(filter(None, ["To find the cause, run this.", about_ends, about_work])))
 
 

@@ -1,0 +1,38 @@
+"""A GPU that was gone before its node booted leaves no trace there. Only the node's peers show that it is missing."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from benchhound.judge.declared import Declared
+from benchhound.judge.expected import finding
+from benchhound.judge.verdict import Finding, Verdict
+from benchhound.record import Inventory, Plan, Record
+
+
+def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
+    """Nodes with fewer GPUs than most of those built like them. `--expect gpus=N` takes the place of this."""
+    if Declared.of(plan).gpus is not None:
+        return {}
+    alike: dict[tuple[str, str], dict[str, Inventory]] = defaultdict(dict)
+    for node, inventory in plan.nodes.items():
+        if inventory.cpu.name and not inventory.gpu_problem and not _is_narrowed(inventory):
+            alike[inventory.cpu.name, inventory.system.get("cores", "")][node] = inventory
+    findings = {}
+    for nodes in alike.values():
+        makes = {node: (each.gpus[0].name if each.gpus else "", len(each.gpus)) for node, each in nodes.items()}
+        (model, usual), peers = Counter(makes.values()).most_common(1)[0]
+        for node, (own_model, count) in makes.items():
+            if peers > len(nodes) / 2 and count < usual and own_model in (model, ""):
+                message = f"The number of GPUs is {count}, where {peers:,} nodes with the same CPUs have {usual}."
+                # One with none at all may well be a login node.
+                findings[node] = [
+                    finding(Verdict.FAIL if count else Verdict.INCONCLUSIVE, "gpu_missing", "gpus", message)
+                ]
+    return findings
+
+
+def _is_narrowed(inventory: Inventory) -> bool:
+    """Not all of its cards are shown to us, which the health checks judge, or they are cut into slices."""
+    sliced = any(card.get("mig") == "True" for card in inventory.parts.get("gpus", {}).values())
+    return sliced or 0 < len(inventory.gpus) < inventory.gpus_on_bus
