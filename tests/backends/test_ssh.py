@@ -11,6 +11,10 @@ import pytest
 from support.cli import Result, require, wait_for
 from support.rigs.ssh import PASSWORD
 
+from benchhound.judge.changes import sides
+from benchhound.report.changes.bisect_command import advise
+from benchhound.store.run_directory import RunDirectory
+
 pytestmark = pytest.mark.xdist_group("ssh")
 
 
@@ -199,12 +203,14 @@ def test_compare_and_bisect_measure_on_the_host(hound, ssh_hosts, repo):
         folder = ssh_hosts.home("n4") / name
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
         script(folder / "bin/work", f"test $(uname -n) = n4 && test {name} = old")
-    sides = ["--good-python", "~/old", "--bad-python", "~/new/bin/python"]
-    result = hound("compare", "--command", "work", *sides, *flags, "--repeat", 4, "--json")
+    pythons = ["--good-python", "~/old", "--bad-python", "~/new/bin/python"]
+    result = hound("compare", "--command", "work", *pythons, *flags, "--repeat", 4, "--json")
     assert (result.status, [change["kind"] for change in result.json["changes"]]) == (1, ["regression"])
-    assert "--hosts n4" in Path(result.json["run"], "report.html").read_text()  # in the bisect command that it suggests
+    good, bad = sides.of_runs([(name, RunDirectory(Path(result.json["run"], name))) for name in ("good", "bad")])
+    assert "--hosts n4" in advise(next(iter(bad.values)), good, bad).command
 
     for host in ("n4", "n4", "n5", "n5"):
         repo.commit({"host": host})
     result = hound("bisect", *repo.ends, "--command", "test $(uname -n) = $(cat host)", *flags, "--json")
     assert [culprit["id"] for culprit in result.json["culprits"]] == [repo.commits[2]]
+    assert "--hosts n4" in result.stdout  # in the command that reproduces it
