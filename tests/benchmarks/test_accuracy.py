@@ -96,6 +96,12 @@ def test_a_backward_pass_that_is_slightly_off(monkeypatch):
     assert heard.facts["first_diverging_module"] == f"{LAYER} (Linear)"
 
 
+def test_a_gradient_that_is_mostly_rounding_is_excused(monkeypatch):
+    heard = checked(monkeypatch, spoiling("head", lambda x: x * 300 - x * 299), "test=train", "precision=bf16")
+    assert verdict(heard) == ("pass", "ok"), heard.message
+    assert heard.facts["followed_error"]["gradients"] > 0.25
+
+
 def test_an_operator_that_does_not_repeat_itself(monkeypatch):
     unseeded = torch.Generator()
     heard = checked(monkeypatch, spoiling(LAYER, lambda x: x + 1e-6 * torch.rand(x.shape, generator=unseeded)))
@@ -125,6 +131,12 @@ def test_values_beyond_fp16_are_no_wrong_answer(monkeypatch):
     heard = checked(monkeypatch, spoiling(LAYER, lambda output: output * 1000 * 1000), "precision=fp16")
     assert verdict(heard) == (None, "unsupported")
     assert LAYER in heard.message
+
+
+def test_the_loss_scale_leaves_fp16_gradients_room(monkeypatch):
+    heard = checked(monkeypatch, spoiling("head", lambda output: output * 100), "test=train", "precision=fp16")
+    assert verdict(heard) == ("pass", "ok"), heard.message
+    assert 1 < heard.facts["loss_scale"] < 4096
 
 
 def chaotic():

@@ -22,6 +22,7 @@ from benchhound.node.context import Failure
 from benchhound.record import Outcome
 
 _AS_GOOD = 3  # times the eager error, as in TorchBench
+_MAGNIFIED = 5  # times what rounding did in one try, which for a small tensor is partly luck
 _SHAKES = 4
 _GRADIENT = "gradient of "
 
@@ -55,7 +56,7 @@ class _Check:
         errors = eager.errors(right)
         ctx.note(eager_error=_summary(errors))
         self._report_error(errors)
-        usual = self._follow(right)
+        usual = self._follow(right, digests, errors)
         # Hooks turn some fused kernels off, so the run that was followed may not be the one that users get.
         self._require_as_good("eager", errors, usual, right)
         sketches = _sketches("", eager, errors)
@@ -65,41 +66,47 @@ class _Check:
         fingerprint.report(ctx, fingerprint.of_digests(digests.values()), given, sketches)
         ctx.report("accuracy", "pass")
 
-    def _follow(self, right: Results) -> Errors:
+    def _follow(self, right: Results, eager_digests: dict[str, str], eager_errors: Errors) -> Errors:
         """Judges each module by itself. Returns the errors that such sound modules add up to."""
         module, trail, stretches = self._model.module, shadow.Trail(), list[shadow.Stretch]()
         with self._making("the recorded run"):
             recorded = self._trials.run(watch=shadow.recording(module, trail, host.free_memory() // 2))
         self._ctx.note(compared="module by module" if trail else "end to end: the host has no room for activations")
-        in_all = recorded.errors(right)
+        in_all = eager_errors if recorded.digests() == eager_digests else recorded.errors(right)
         if not trail:
             self._require("eager", in_all, dict.fromkeys(in_all, self._precision.tolerance.gradient))
             return in_all
         with self._making("the fp64 reference run"):
-            errors = recorded.errors(self._trials.in_fp64(lambda: shadow.following(module, trail, stretches)))
-        allowed = self._precision.tolerance.forward
-        if any(each.error > allowed for each in stretches):
-            stretches = self._excusing_rounding(trail, stretches)
+            followed = self._trials.in_fp64(lambda: shadow.following(module, trail, stretches))
+        errors, allowed = recorded.errors(followed), self._precision.tolerance.forward
+        bounds = {name: self._tolerance(name) for name in errors}
+        del recorded
+        if any(each.error > allowed for each in stretches) or any(errors[name] > bounds[name] for name in errors):
+            with contextlib.suppress(Exception):  # then nothing is excused
+                stretches, bounds = self._excusing_rounding(trail, followed, stretches, bounds)
         worst = max(stretches, key=lambda each: each.error, default=shadow.Stretch("", 0.0, False))
         self._ctx.note(worst_module=worst.module, module_error=worst.error, followed_error=_summary(errors))
         if first := next((each for each in stretches if each.error > allowed), None):
             if first.overflows:
                 raise Unsupported(f"The values in {first.module} are too large for {self._precision.name}. Try bf16.")
             self._fail_accuracy(f"the eager result of {first.module}", first.error, allowed, first.module)
-        self._require("eager", errors, {name: self._tolerance(name) for name in errors})
+        self._require("eager", errors, bounds)
         return in_all
 
-    def _excusing_rounding(self, trail: shadow.Trail, stretches: list[shadow.Stretch]) -> list[shadow.Stretch]:
-        """A module can magnify its own rounding, as the sine of a large angle does. The same rounding then shows it."""
-        rounded, allowed = list[shadow.Stretch](), self._precision.tolerance.forward
-        with contextlib.suppress(Exception):  # then nothing is excused
-            self._trials.in_fp64(
-                lambda: reference.Rounding(self._precision.computes_in),
-                lambda: shadow.following(self._model.module, trail, rounded),
-            )
-        if len(rounded) != len(stretches):
-            return stretches
-        return [other if other.error <= allowed < one.error else one for one, other in zip(stretches, rounded)]
+    def _excusing_rounding(
+        self, trail: shadow.Trail, followed: Results, stretches: list[shadow.Stretch], bounds: Errors
+    ) -> tuple[list[shadow.Stretch], Errors]:
+        """A module can magnify its own rounding, as a sum that nearly cancels does. Rounding in fp64 then shows it."""
+        others, allowed = list[shadow.Stretch](), self._precision.tolerance.forward
+        rounded = self._trials.in_fp64(
+            lambda: reference.Rounding(self._precision.computes_in),
+            lambda: shadow.following(self._model.module, trail, others),
+        )
+        unavoidable = {name: error for name, error in rounded.errors(followed).items() if error < math.inf}
+        self._ctx.note(rounding_error=_summary(unavoidable))
+        if len(others) == len(stretches):
+            stretches = [other if other.error <= allowed < one.error else one for one, other in zip(stretches, others)]
+        return stretches, {name: max(bound, _MAGNIFIED * unavoidable.get(name, 0)) for name, bound in bounds.items()}
 
     def _check_compiled(self, eager_errors: Errors, right: Results) -> dict[str, object]:
         options, module = self._options, self._model.module

@@ -85,7 +85,7 @@ class _Adapter(TorchFunctionMode):
 
 
 class Rounding(TorchFunctionMode):
-    """Rounds each operator's fp64 result to `dtype`, which is the best that an eager run in that type could do."""
+    """Rounds each operator's fp64 result and gradient to `dtype`: the best that an eager run in that type could do."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -96,7 +96,13 @@ class Rounding(TorchFunctionMode):
         if isinstance(result, torch.Tensor) and result.dtype == torch.float64 and not result._is_view():
             with contextlib.suppress(RuntimeError):  # one under vmap cannot be written to
                 result.data.copy_(result.data.to(self._dtype))
+                if result.grad_fn:
+                    result.register_hook(self._rounded)
+                    result.grad_fn.register_hook(lambda passed_on, _: tuple(map(self._rounded, passed_on)))
         return result
+
+    def _rounded(self, gradient: Any) -> Any:
+        return gradient if gradient is None else gradient.to(self._dtype).to(gradient.dtype)
 
 
 def _on_host(value: Any) -> Any:

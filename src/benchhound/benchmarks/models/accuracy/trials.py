@@ -22,6 +22,7 @@ from benchhound.node import endings
 
 # In fp16, gradients underflow unless the loss is scaled up, and overflow if it is scaled too far.
 _LOSS_SCALES = (4096.0, 256.0, 16.0, 1.0, 1 / 16, 1 / 256)
+_LARGEST_GRADIENT = 4096  # a sixteenth of fp16's range, since the other runs' gradients must fit too
 _WANTS_TRAINING = re.compile(r"training mode|\.train\(\)")
 _UNWATCHED: AbstractContextManager[Any] = contextlib.nullcontext()
 
@@ -77,7 +78,7 @@ class Trials:
             return self.run()
         for self._loss_scale in _LOSS_SCALES:
             results = self.run()
-            if all(each.isfinite().all() for each in results.gradients.values()):
+            if all((each.abs() < _LARGEST_GRADIENT).all() for each in results.gradients.values()):
                 break
         self._ctx.note(loss_scale=self._loss_scale)
         return results
