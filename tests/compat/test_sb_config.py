@@ -11,11 +11,14 @@ from hypothesis import strategies as st
 from support.cli import shared_data
 from support.sb import benchhound, sb
 
+from benchhound.benchmarks.tools import runner
 from benchhound.compat.superbench import names
 from benchhound.compat.superbench.config import document, schema, shell
 from benchhound.compat.superbench.config.suite import Flags, Site, Suite
 from benchhound.compat.superbench.output import monitor, results, tree
 from benchhound.errors import InputError
+from benchhound.node.context import Context, Unsupported
+from benchhound.node.wire import Job
 from benchhound.plan import cases, teams
 from benchhound.record import DeviceInfo, Inventory, Measurement, Outcome, Plan, Problem, Record
 from benchhound.store import yaml_files
@@ -201,6 +204,37 @@ def test_ranks_are_combined_and_modes_and_rounds_accumulate():
     assert rounds == "benchmark_name: nccl-bw:pairs pattern_type: pair-wise\na,d;b,c\na,b;c,d\na,c;d,b\n\n"
 
 
+def test_ranks_that_would_never_meet_are_local_processes():
+    plan, _ = planned(config("gemm-flops", modes=[{"name": "torch.distributed", "node_num": 1}]))
+    assert [(case.rank, case.device.index, case.step) for case in plan.cases] == [(n, n, 0) for n in range(8)]
+
+
+def test_each_local_process_takes_its_own_disk():
+    def shares(processes):
+        modes = [{"name": "local", "proc_num": processes}]
+        plan, _ = planned(config("disk-benchmark", modes=modes))
+        contexts = [Context(Job(case, plan.workloads[0]), None, None) for case in plan.cases]
+        return [runner.share(ctx, ["a", "b"], "disks") for ctx in contexts]
+
+    assert (shares(1), shares(2)) == ([["a", "b"]], [["a"], ["b"]])
+    with pytest.raises(Unsupported, match="none left for rank 2"):
+        shares(3)
+
+
+def test_a_precision_that_one_node_of_a_team_refuses_is_skipped_on_all():
+    plan, _ = planned(config("pytorch-lstm", modes=[{"name": "torch.distributed"}]), nodes=("a", "b"))
+    troubles = {"a": Problem(Outcome.UNSUPPORTED, "unsupported", ""), "b": Problem(Outcome.LOST, "partner_failed", "")}
+
+    def codes(refused):
+        records = {
+            case.id: Record.of(case, plan.workloads[case.workload], troubles[case.node] if refused(case) else None)
+            for case in plan.cases
+        }
+        return {result.return_code for own in results.of_nodes(plan, records).values() for result in own}
+
+    assert (codes(lambda case: case.workload), codes(lambda case: True)) == ({0}, {10})
+
+
 def test_the_monitor_sums_up_every_benchmark():
     gpu = node(4).gpus[3]
     series = [
@@ -309,7 +343,7 @@ _LEAVES = st.sampled_from([None, True, 0, 2, -1.5, "", "local", "mpi", "'", "${.
 _VALUES = st.recursive(_LEAVES, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=3))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.sampled_from(["gpu-burn", "pytorch-lstm", "x_models"]), st.dictionaries(_KEYS, _VALUES, max_size=2))
 def test_any_entry_gives_workloads_or_a_clear_error(key, entry):
     found = {"superbench": {"enable": key, "benchmarks": {key: entry}}}

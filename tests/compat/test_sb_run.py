@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import gpus
 from support.cli import shared_data
-from support.sb import sb
+from support.sb import benchhound, sb
 
 from benchhound import __version__
 from benchhound.compat.superbench.on_node import images, system
@@ -99,7 +99,7 @@ def test_the_vendors_program_on_gpus(hound, stub_driver):
 
     (hound.folder / "flag").unlink()
     again = ["run", "--resume", out, "--only-failed"]
-    assert "HUB_TOKEN, whose value is not stored" in hound(*again, env=env).stderr
+    assert "HUB_TOKEN, whose value is not stored" in benchhound(*again).stderr
     assert hound(*again, env={**env, "HUB_TOKEN": "x"}).status == 0
     assert [rows(out)[node][f"gpu-burn/{name}"] for name in ("return_code", "gpu_1_pass")] == [0, 1]
 
@@ -135,8 +135,8 @@ def test_exec_writes_its_own_rank_and_keeps_the_last(hound):
           benchmarks:
             disk-benchmark:x: {enable: true, modes: [{name: mpi, proc_num: 9}], parameters: {bin_dir: /nowhere}}
         """
-    for _ in range(2):
-        result = hound("sb", "exec", "-c", hound.write("c.yaml", config), "--output-dir", "o", env={"LOCAL_RANK": 3})
+    hound.write("o/benchmarks/disk-benchmark:x/rank3/results.json", "[]")
+    result = hound("sb", "exec", "-c", hound.write("c.yaml", config), "--output-dir", "o", env={"LOCAL_RANK": 3})
     assert result.status == 3
     written = sorted((hound.folder / "o/benchmarks/disk-benchmark:x").glob("*/results.json"))
     assert [path.parent.name for path in written] == ["rank3", "rank3.bak1"]

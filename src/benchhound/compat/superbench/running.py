@@ -60,7 +60,7 @@ class ConfiguredRun:
         try:
             return engine.complete(run, progress, where, lambda fleet: self._fit(run, fleet, progress))
         finally:
-            _write(run)
+            _write(run, self.config.monitored)
 
     def _fit(self, run: RunDirectory, fleet: Fleet, progress: Progress) -> None:
         """Every node has answered before any starts, so that all use the same engine."""
@@ -90,14 +90,14 @@ class ConfiguredRun:
 def resume(run: RunDirectory, progress: Progress, where: Where) -> RunVerdict:
     if not run.plan.cases:
         raise InputError(f"{run.path} was stopped before its config was fitted to the nodes. Start it again.")
+    monitored = schema.is_monitored(document.load(run.path / tree.CONFIG))
     try:
         return engine.complete(run, progress, where)
     finally:
-        _write(run)
+        _write(run, monitored)
 
 
-def _write(run: RunDirectory) -> None:
-    monitored = schema.is_monitored(document.load(run.path / tree.CONFIG))
+def _write(run: RunDirectory, monitored: bool) -> None:
     if run.path.name.startswith(_OF_EXEC):
         tree.write_exec(run.path.parent, run, engine.verdict_of_run(run), monitored, _own_rank())
     else:

@@ -20,6 +20,11 @@ _MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _MASK = re.compile(rf"(?<!\S)(?:{'|'.join(_MASKS)})=(?P<value>(?:{shell.ARITHMETIC}|[^\s;])*)")
 # One process of these goes through every GPU that it can see. Any other takes the first.
 _WHOLE_NODE = ("gpu-burn", "gpu-stream", "memory-test")
+# The ranks of any other hardware benchmark would never speak to each other, so they are local processes.
+_COLLECTIVE = (
+    *("nccl-bw", "rccl-bw", "sharding-matmul", "computation-communication-overlap", "dist-inference"),
+    *("network", "ib-traffic", "gpcnet-network-test", "gpcnet-network-load-test"),
+)
 _PATTERN = "SB_MODE_PATTERN"  # set when the config names a pattern, which changes the metrics' names
 OF_TOPOLOGY = ("min_dist", "max_dist", "ibstat", "ibnetdiscover")
 _MOST_PROCESSES = 4096
@@ -36,9 +41,11 @@ def place(entry: ModeEntry, spec: Spec, given: Mapping[str, Any]) -> Placement:
     """The engine gives each process its GPU, by UUID. A variable that did so again, by number, could only disagree."""
     if names.is_megatron(spec):  # it starts its own ranks
         entry = replace(entry, name="local", proc_num=1, mca={})
+    elif entry.name in ("mpi", "torch.distributed") and spec.engine and spec.name not in _COLLECTIVE:
+        entry = replace(entry, name="local", proc_num=_processes(entry), parallel=True, mca={})
     elif spec.name == "ib-traffic" and given.get("pattern") == "topo-aware":
         entry = replace(entry, pattern={"type": "topo-aware", **{key: given.get(key) for key in OF_TOPOLOGY}})
-    processes = (8 if entry.name == "torch.distributed" else 1) if entry.proc_num is None else entry.proc_num
+    processes = _processes(entry)
     env = variables(entry.env)
     masks = [env.pop(name) for name in _MASKS if name in env]
     masks += [found["value"].strip("'\"") for found in _MASK.finditer(entry.prefix)]
@@ -63,6 +70,10 @@ def variables(given: Mapping[str, Scalar]) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.A) or "\0" in str(value):
             raise InputError(f"'{name}' cannot be set: a name has letters, digits and _, and a value has no NUL.")
     return {name: str(value) for name, value in given.items() if value is not None}
+
+
+def _processes(entry: ModeEntry) -> int:
+    return (8 if entry.name == "torch.distributed" else 1) if entry.proc_num is None else entry.proc_num
 
 
 def _gpus(mask: str, mode: Mode) -> list[int]:

@@ -43,6 +43,7 @@ class Config:
     document: dict[str, Any]  # with the overrides, and `${...}` as written
     entries: dict[str, Entry]  # those that are on, in the file's order
     env: dict[str, Scalar]
+    monitored: bool
     notes: list[str]
 
 
@@ -61,7 +62,7 @@ def read(document: dict[str, Any], only: Sequence[str] = ()) -> Config:
     if not chosen:
         raise InputError("No benchmark is enabled. Set its `enable: true`, or give -C superbench.enable=NAME.")
     env = _checked(values.get("superbench", "env") or {}, dict[str, Scalar], "superbench.env")
-    return Config(document, {key: _entry(values, key, notes) for key in chosen}, env, notes)
+    return Config(document, {key: _entry(values, key, notes) for key in chosen}, env, is_monitored(document), notes)
 
 
 def is_monitored(document: dict[str, Any]) -> bool:

@@ -17,8 +17,6 @@ _COMBINED: dict[str, Callable[[list[float]], float]] = {
     "gpu_power_limit": min,
     "gpu_corrected_ecc": lambda values: values[-1],
     "gpu_uncorrected_ecc": lambda values: values[-1],
-    "gpu_remap_correctable_error": lambda values: values[-1],
-    "gpu_remap_uncorrectable_error": lambda values: values[-1],
 }
 
 

@@ -109,7 +109,12 @@ def of_nodes(plan: Plan, records: Mapping[str, Record]) -> dict[str, list[Result
         modes.append(seen[same])
         seen[same] += 1
     found: dict[str, dict[tuple[str, int, tuple[int, int]], Result]] = defaultdict(dict)
+    # A team that one node cannot run is as unsupported on the others.
+    refused = {each.team.id: each for each in records.values() if each.team and each.cause == "unsupported"}
     for case in plan.cases:
+        record = records[case.id]
+        if case.team and case.team.id in refused and not record.outcome.failed and not record.metrics:
+            record = replace(record, outcome=Outcome.UNSUPPORTED, cause="unsupported")
         workload = plan.workloads[case.workload]
         mode, attempt = workload.mode, (modes[case.workload], case.team.round if case.team else 0)
         world = bool(mode and mode.has_ranks)
@@ -117,7 +122,7 @@ def of_nodes(plan: Plan, records: Mapping[str, Record]) -> dict[str, list[Result
         # One case stands for all the ranks of a world, and for those of a node that never answered.
         for rank in ranks if case.rank is None or len(ranks) == 1 else [case.rank]:
             result = Result(workload.label, workload, rank, attempt, leads=not (world and rank))
-            found[case.node].setdefault((result.name, rank, attempt), result).records.append(records[case.id])
+            found[case.node].setdefault((result.name, rank, attempt), result).records.append(record)
     counts = Counter((node, name) for node, own in found.items() for name, _, _ in own)
     several = {name for (_, name), count in counts.items() if count > 1}
     return {
