@@ -191,6 +191,11 @@ def test_generation_with_a_cache_gives_the_tokens_that_recomputing_does(name):
     assert len(made.unique()) > 1
 
 
+def test_every_weight_has_the_precision_asked_for():
+    module = build("hf_Reformer", tiny=True, device=CPU, dtype=torch.bfloat16).module
+    assert {each.dtype for each in module.parameters()} == {torch.bfloat16}
+
+
 def test_an_untrained_cnn_still_responds_to_its_input():
     model = build("mnasnet1_0", tiny=True, batch_size=2, device=CPU)
     first, second = model.call(model.module.eval().requires_grad_(False))
@@ -248,6 +253,7 @@ def test_bad_input_is_refused_before_anything_runs(arguments, message):
         (["timm:resnet18x"], "Did you mean 'resnet18"),
         (["torchvision:raft_small"], "no classifier or segmenter"),
         (["llava", "test=train"], "--bs"),
+        (["vision_maskrcnn", "precision=bf16"], "--precision amp"),
     ],
 )
 def test_what_cannot_be_built_is_no_fault_of_the_machine(arguments, message):

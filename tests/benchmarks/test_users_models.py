@@ -3,6 +3,7 @@
 import shutil
 import sys
 from importlib import import_module, invalidate_caches
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -10,7 +11,9 @@ import torch
 from support.in_process import listen
 
 from benchhound.errors import InputError
+from benchhound.judge.changes import sides
 from benchhound.plan import workloads
+from benchhound.store.run_directory import RunDirectory
 
 pytestmark = pytest.mark.xdist_group("models")
 
@@ -127,6 +130,8 @@ def test_both_kinds_run_from_the_command_line_and_are_left_as_they_were(hound):
     assert result.status == 0
     assert {name: each["facts"]["batch_size"] for name, each in result.records.items()} == {"net": 2, "mine": 2}
     assert sorted(mine.parents[2].rglob("*")) == before
+    (side,) = sides.of_runs([("run", RunDirectory(Path(result.json["run"])))])
+    assert side.environment["source of net"] != side.environment["source of mine"]
 
 
 @pytest.mark.parametrize("settings", [(), ("test=train",), ("precision=bf16",)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -9,6 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from benchhound.benchmarks.models.catalogue import SOURCE
+from benchhound.benchmarks.models.users import parcel
 from benchhound.judge import fingerprints, metric_names
 from benchhound.judge.changes import statuses
 from benchhound.judge.changes.statuses import Standing, Status, Value
@@ -99,7 +102,7 @@ def of_runs(runs: Sequence[tuple[str, RunDirectory]]) -> list[Side]:
     sides = []
     for (name, run), own in zip(runs, records, strict=True):
         plan, python = run.plan, run.manifest.python
-        environment = _environment(plan, own)
+        environment = _environment(plan, own) | _users_models(run)
         definitions: dict[str | None, Definition] = {
             work: _definition(workload, [each for each in own if each.benchmark == work])
             for work, workload in zip(_works(plan), plan.workloads, strict=True)
@@ -145,6 +148,14 @@ def _with_drift(runs: list[list[Record]]) -> list[list[Record]]:
         return replace(record, metrics={**record.metrics, fingerprints.METRIC: Measurement(label)})
 
     return [list(map(labelled, run)) for run in runs]
+
+
+def _users_models(run: RunDirectory) -> dict[str, str]:
+    """A digest of each model file or folder as it was sent, so that an edit is listed among the differences."""
+    named = {each.benchmark: each.params.get(SOURCE) for each in run.plan.workloads}
+    sent = run.sources() if any(named.values()) else {}
+    copies = {name: sent.get(parcel.module_name(source)) for name, source in named.items() if source}
+    return {f"source of {name}": hashlib.sha256(copy).hexdigest()[:12] for name, copy in copies.items() if copy}
 
 
 def _sources(run: RunDirectory) -> dict[str, str]:

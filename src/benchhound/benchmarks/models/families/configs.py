@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from benchhound.benchmarks.models.families.order import Order
@@ -15,14 +16,13 @@ _TINY = {
         128: "intermediate_size d_ff n_inner hidden_dim ffn_dim encoder_ffn_dim decoder_ffn_dim feed_forward_size "
         "mlp_dim moe_intermediate_size shared_expert_intermediate_size",
         2: "num_hidden_layers num_layers num_decoder_layers n_layer n_layers encoder_layers decoder_layers",
-        4: "num_attention_heads num_key_value_heads num_heads n_head n_heads encoder_attention_heads "
-        "decoder_attention_heads",
         16: "head_dim d_kv attention_head_size rotary_dim",
         32: "max_source_positions",
         _TINY_VOCABULARY: "vocab_size",
     }.items()
     for name in names.split()
 }
+_HEADS = ("_heads", "n_head")  # how the names of their counts end
 _ONE_FOR_EACH_LAYER = ("layer_types", "mlp_layer_types", "attention_window", "no_rope_layers")
 # How many experts a token chooses, and the names for how many there are.
 _CHOSEN, _EXPERTS = "num_experts_per_tok", ("num_local_experts", "num_experts", "n_routed_experts")
@@ -33,7 +33,11 @@ def make(order: Order, architecture: Any, settings: dict[str, Any], *, shrink: b
     # Round once more, since only a whole config shows the sizes that were left to their defaults.
     whole = _adapted(config.to_dict(), shrink and order.tiny, order.accuracy)
     with order.in_place():
-        return architecture(architecture.config_class.from_dict(whole)).to(order.device)
+        module = architecture(architecture.config_class.from_dict(whole)).to(order.device)
+    for weight in module.parameters():
+        if weight.is_floating_point():  # Reformer, for one, makes some in fp32 whatever the default
+            weight.data = weight.data.to(order.dtype)
+    return module
 
 
 def _adapted(config: dict[str, Any], tiny: bool, accuracy: bool) -> dict[str, Any]:
@@ -54,6 +58,8 @@ def _adapted(config: dict[str, Any], tiny: bool, accuracy: bool) -> dict[str, An
 def _shrunk(name: str, value: Any) -> Any:
     if name in _ONE_FOR_EACH_LAYER and isinstance(value, list):
         return value[: _TINY["num_layers"]]
+    if name.endswith(_HEADS) and isinstance(value, int):
+        return math.gcd(value, 4)  # so that they still divide the width, and each other
     if name.endswith(("_token_id", "_token_index")) and value is not None:
         last = _TINY_VOCABULARY - 1
         return [min(each, last) for each in value] if isinstance(value, list) else min(value, last)

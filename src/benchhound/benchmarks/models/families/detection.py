@@ -10,8 +10,9 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import BackboneWithFPN, resnet_fpn_backbone
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.mask_rcnn import MaskRCNN, MaskRCNNHeads, MaskRCNNPredictor
-from torchvision.ops import FrozenBatchNorm2d
+from torchvision.ops import FrozenBatchNorm2d, nms, roi_align
 
+from benchhound import Unsupported
 from benchhound.benchmarks.models.families import weights
 from benchhound.benchmarks.models.families.order import Order
 from benchhound.benchmarks.models.model import Model
@@ -39,6 +40,8 @@ class OnGivenBoxes(torch.nn.Module):
 
 
 def mask_rcnn(order: Order) -> Model:
+    if order.dtype != torch.float32 and order.device.type != "meta":
+        _require_kernels(order)
     with torch.device("meta" if order.device.type == "meta" else "cpu"):
         detector = _tiny() if order.tiny else _detector(resnet_fpn_backbone(backbone_name="resnet50", weights=None))
     detector.to(order.device, order.dtype)
@@ -52,6 +55,18 @@ def mask_rcnn(order: Order) -> Model:
     if order.train:
         return order.model(detector, images, targets, loss=lambda losses: torch.stack([*losses.values()]).sum())
     return order.model(detector, images)
+
+
+def _require_kernels(order: Order) -> None:
+    box = torch.ones(1, 4, device=order.device, dtype=order.dtype)
+    try:
+        roi_align(box[None, None], [box], 1)
+        if not order.accuracy:
+            nms(box, box[:, 0])
+    except RuntimeError as error:
+        if "not implemented" not in str(error):
+            raise
+        raise Unsupported(f"torchvision has no box kernels for {order.dtype} here. Use --precision amp.") from error
 
 
 def _detector(backbone: torch.nn.Module, **options: Any) -> Any:

@@ -10,17 +10,17 @@ from typing import Any
 
 def send(source: str, contents: Any) -> dict[str, bytes]:
     """An addition to the files that travel."""
-    return {_module(source): ascii(contents).encode()}
+    return {module_name(source): ascii(contents).encode()}
 
 
 def receive(source: str) -> Any:
-    found = find_spec(_module(source))
+    found = find_spec(module_name(source))
     if not found or not found.origin:
         raise FileNotFoundError(f"{source} did not come with the job.")
     return ast.literal_eval(Path(found.origin).read_text(encoding="ascii"))
 
 
-def _module(source: str) -> str:
+def module_name(source: str) -> str:
     import hashlib  # loads OpenSSL, which the built-in models can do without
 
     return f"benchhound_user_model_{hashlib.sha256(ascii(source).encode()).hexdigest()[:12]}"
