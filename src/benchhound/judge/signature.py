@@ -16,6 +16,8 @@ _EXCEPTION = re.compile(r"\b(\w*(?:Error|Exception)\b|(?:^|(?<=: ))(?:\w+\.)*[A-
 _CHANGEABLE = re.compile(r"[0-9/]")  # numbers, addresses, times and paths differ between runs of one failure
 _WORDS_KEPT = 6
 _WALL_TIME = "wall_time"
+# Asked of a workload, this makes its failure a status of its own and not the whole run's, so that it hides no other's.
+OWN_ENDING = "own outcome"
 
 
 class Observer:
@@ -39,7 +41,9 @@ class Observer:
     def observe(self, candidate: int, seconds: float, records: Sequence[Record]) -> Ran:
         """There is one record for each case, in their order, or none if the candidate could not run."""
         outcomes = {record.outcome for record in records}
-        if not records or Outcome.UNSUPPORTED in outcomes:
+        apart = [OWN_ENDING in self._asked[case.workload] for case in self._cases]
+        together = [record for record, alone in zip(records, apart, strict=False) if not alone]
+        if outcomes <= {Outcome.UNSUPPORTED} or any(record.outcome is Outcome.UNSUPPORTED for record in together):
             return Ran(candidate, seconds, "untestable")
         metrics = {
             self._key(case, name): self._value(case, record, name)
@@ -47,9 +51,12 @@ class Observer:
             for name, measured in record.metrics.items()
             if self._counts(case, name, measured)
         }
+        for case, record, alone in zip(self._cases, records, apart, strict=True):
+            if alone:
+                metrics[self._key(case, OWN_ENDING)] = _failure(record)
         if Outcome.TIMED_OUT in outcomes:
             return Ran(candidate, seconds, "timed_out", metrics=metrics)
-        failures = sorted({_failure(record) for record in records if record.outcome is not Outcome.OK})
+        failures = sorted({_failure(record) for record in together if record.outcome is not Outcome.OK})
         return Ran(candidate, seconds, "failed" if failures else "passed", "; ".join(failures), metrics)
 
     def _value(self, case: Case, record: Record, name: str) -> float | str:

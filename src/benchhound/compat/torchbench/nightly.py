@@ -136,7 +136,7 @@ class Nightly:
         found, compared = regression.detect(control, treatment, self._root, self._runner)
         # A user's detector may flag less than the comparison's threshold, so direction is asked for without one.
         moves = compare_sides(compared.good, compared.bad, Criteria(threshold=0))
-        better = {each.metric for each in moves.of_kind("improvement", "new", "missing", "skipped")}
+        better = {each.metric for each in moves.of_kind("improvement", "new", "skipped")}
         return replace(found, details={key: each for key, each in found.details.items() if key not in better})
 
     def _suspects(self, earlier: list[Path], tonight: Path) -> Regression | None:

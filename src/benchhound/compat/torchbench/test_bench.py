@@ -14,6 +14,7 @@ from benchhound.compat.torchbench.runner import Runner, not_set_up
 from benchhound.compat.torchbench.userbenchmark import Document
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.changes import statuses
+from benchhound.judge.signature import OWN_ENDING
 from benchhound.plan.watched import Watched
 from benchhound.record import Outcome, Record
 from benchhound.store.torchbench_metrics import Key, parse_key
@@ -41,10 +42,13 @@ class TestBench:
 
     @cached_property
     def watched(self) -> Watched:
-        wanted = [key for key in self.keys if _can_be_read(key)]
+        metrics: dict[Key, list[str]] = {each: [] for each in self.configurations}
+        for key in filter(_can_be_read, self.keys):
+            metrics[replace(key, metric="")].append(key.translate().metric)
+        apart = [OWN_ENDING] if len(self._measured) > 1 else []
         return Watched(
             models.joined([models.request(each, self.roots, **_STEPS) for each in self._measured]),
-            [[key.translate().metric for key in wanted if replace(key, metric="") == each] for each in self._measured],
+            [metrics[each] + apart for each in self._measured],
         )
 
     def document(self, records: Sequence[Record]) -> Document:
