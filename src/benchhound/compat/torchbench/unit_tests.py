@@ -68,11 +68,13 @@ def suite(tests: Mapping[str, Test], size: str, seconds: float, runner: Runner) 
 def _run(test: Test, size: str, runner: Runner, directory: Path) -> Record:
     """The first of the test's ways that the model supports."""
     step = {"num_warmup": 0, "num_steps": 1, "memleak": test.device == "cuda"}
-    ways: list[tuple[str, dict[str, Any]]] = {
+    ways: dict[str, list[tuple[str, dict[str, Any]]]] = {
         "example": [("eval", {"accuracy": True}), ("train", {"accuracy": True})],
+        "train": [("train", {**step, "bs": 1}), ("train", step)],
+        "eval": [("eval", {**step, "bs": 1}), ("eval", step)],
         "check_device": [("eval", step)],
-    }.get(test.kind) or [(test.kind, {**step, "bs": 1}), (test.kind, step)]
-    for number, (kind, parameters) in enumerate(ways, 1):
+    }
+    for number, (kind, parameters) in enumerate(ways[test.kind], 1):
         request = models.request(Key(test.model, kind, test.device, None, (), ""), size=size, **parameters)
         record = runner.run_silently(request, directory / str(number))
         if record.outcome is not Outcome.UNSUPPORTED or not_set_up(record):
