@@ -1,0 +1,170 @@
+import json
+import os
+import shlex
+import shutil
+
+import pytest
+from support.cli import wait_for
+
+from benchhound.backends.slurm import nodes_of
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+GPUS = "ctx.note(gpus=os.environ.get('CUDA_VISIBLE_DEVICES')); passes(ctx)"
+
+
+def outcomes(result):
+    return {(each["node"], each["benchmark"]): each["outcome"] for each in result.json["records"]}
+
+
+def test_it_asks_for_whole_nodes_and_drains_the_one_that_fails(slurm, hound):
+    slurm.rig().attach(hound)
+    file = hound.benchmarks(
+        sees="""
+        job = subprocess.check_output(["squeue", "-h", "-j", os.environ["SLURM_JOB_ID"], "-o", "%P|%k|%C"], text=True)
+        ctx.note(gpus=os.environ["CUDA_VISIBLE_DEVICES"], job=job.strip())
+        ctx.report("speed", 1.0)
+        ctx.verify(os.environ["SLURMD_NODENAME"] != "n5", 'Bad\\n$(sum) State=DOWN in "row 7"')
+        """
+    )
+    asking = ["--slurm", "--partition", "upper", "--nodes", 2, "--slurm-args", "--comment 'a b'"]
+    result = hound("run", file, *asking, "--drain", "--json")
+    assert (result.status, outcomes(result)) == (1, {("n4", "sees"): "ok", ("n5", "sees"): "wrong_answer"})
+    assert [each["facts"] for each in result.json["records"]] == [{"gpus": "0,1", "job": "upper|a b|16"}] * 2
+    assert slurm.drained() == {"n5": 'benchhound: sees: Bad $(sum) State=DOWN in "row 7"'}
+    assert "Drained n5" in result.stderr
+    wait_for(lambda: not slurm.jobs(), 10)
+
+
+def test_nodes_that_are_drained_or_go_down_cost_only_themselves(slurm, hound):
+    slurm.rig().attach(hound)
+    slurm("scontrol", "update", "NodeName=n5", "State=DRAIN", "Reason=bad fan")
+    file = hound.benchmarks(
+        first=GPUS,
+        second=f"""
+        node = os.environ["SLURMD_NODENAME"]
+        print("begun", flush=True)
+        while node == "n3" or not os.path.exists("{hound.folder}/go"):
+            time.sleep(0.1)
+        assert node == "n2"
+        passes(ctx)
+        """,
+        third="passes(ctx)",
+    )
+    scratch = hound.folder / "scratch"
+    scratch.mkdir()
+    arguments = ["run", file, "--slurm", "-l", "n[2-5]", "--gres", "gpu:1", "-o", "run", "--json"]
+    with hound.start(*arguments, env={"TMPDIR": scratch}) as process:
+        wait_for(lambda: sum("begun" in log.read_text() for log in hound.folder.glob("run/logs/*/*second*")) == 3)
+        slurm("scontrol", "update", "NodeName=n3", "State=DOWN", "Reason=power")
+        (hound.folder / "go").touch()
+        records = json.loads(process.communicate(timeout=120)[0])["records"]
+    assert {
+        node: [each["outcome"] for each in records if each["node"] == node] for node in ("n2", "n3", "n4", "n5")
+    } == {
+        "n2": ["ok", "ok", "ok"],
+        "n3": ["ok", "lost", "lost"],
+        "n4": ["ok", "error", "ok"],
+        "n5": ["lost", "lost", "lost"],
+    }
+    assert records[0]["facts"] == {"gpus": "0"}
+    assert "bad fan" in records[-1]["message"]
+    assert "node failure" in records[4]["message"].lower()
+    assert slurm.drained() == {"n5": "bad fan"}, "nothing is drained unless that is asked for"
+    wait_for(lambda: not list(scratch.iterdir()) and not hound.processes(), 10)
+
+
+def test_a_requeued_job_carries_on_with_the_nodes_it_then_has(slurm, hound):
+    stalls = "print('begun', flush=True); time.sleep(0 if os.path.exists(%r) else 600); passes(ctx)"
+    file = hound.benchmarks(first=GPUS, second=stalls % str(hound.folder / "go"))
+    command = shlex.join([*hound.argv, "run", str(file), "--slurm", "--drain", "--json"])
+    slurm.rig().attach(hound)
+    # None of this shape, nor the labels, may reach the agents' steps.
+    shape = ["--nodes=2", "--exclude=n5", "--ntasks-per-node=2", "--gpus-per-task=1", "--export=ALL,SLURM_LABELIO=1"]
+    sbatch = ["sbatch", "--parsable", "--requeue", f"--chdir={hound.folder}", *shape, f"--wrap={command} >result.json"]
+    slurm("scontrol", "update", "NodeName=n4", "State=DRAIN", "Reason=for later")
+    job = slurm.box.run(*sbatch, env=hound.env).stdout.strip()
+    wait_for(lambda: sum("begun" in log.read_text() for log in hound.folder.glob("outputs/*/logs/*/*second*")) == 2)
+    slurm("scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=taken away")
+    slurm("scontrol", "requeue", job)
+    wait_for(lambda: not hound.processes())
+    (hound.folder / "go").touch()
+    slurm("scontrol", "update", "NodeName=n4", "State=RESUME")
+    wait_for(lambda: (hound.folder / "result.json").read_text().endswith("}\n"), 120)
+
+    (run,) = hound.folder.glob("outputs/*")
+    stored = [json.loads(line) for line in (run / "records.jsonl").read_text().splitlines()]
+    assert sorted((each["node"], each["benchmark"]) for each in stored if each["outcome"] != "lost") == [
+        ("n2", "first"),
+        ("n2", "second"),
+        ("n3", "first"),
+        ("n4", "first"),
+        ("n4", "second"),
+    ]
+    result = json.loads((hound.folder / "result.json").read_text())
+    (cut_short,) = [each for each in result["records"] if each["outcome"] != "ok"]
+    assert (result["verdict"], cut_short["node"], cut_short["outcome"]) == ("inconclusive", "n3", "lost")
+    assert {each["facts"]["gpus"] for each in stored if each["benchmark"] == "first"} == {"0,1"}
+    assert slurm.drained() == {"n3": "taken away"}
+    wait_for(lambda: not hound.processes())
+
+
+def test_a_request_that_waits_in_vain_is_withdrawn(slurm, hound):
+    slurm.rig().attach(hound)
+    never = ["run", "--command", "true", "--slurm", "--slurm-args", "--begin=now+1hour"]
+    result = hound(*never, "--start-timeout", 2, "--json")
+    assert (result.status, result.json["records"]) == (3, [])
+    assert "Slurm gave no nodes in 2 s: BeginTime" in result.stderr
+    assert not slurm.jobs()
+
+    with hound.start(*never) as process:
+        assert "Waiting for Slurm job" in process.stderr.readline()
+        process.kill()
+    wait_for(lambda: not slurm.jobs() and not hound.processes(), 20)
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [(["--partition", "nope"], "Invalid partition name"), (["-l", "n2,n9"], "Slurm has no node n9")],
+)
+def test_what_slurm_refuses_is_bad_input(slurm, hound, flags, said):
+    result = slurm.rig().attach(hound)("run", "--command", "true", "--slurm", *flags)
+    assert (result.status, slurm.jobs()) == (2, [])
+    assert said in result.stderr
+
+
+def test_pyxis_is_used_where_srun_has_it(slurm, hound):
+    """Debian has no Pyxis, so a stand-in notes its flags and hands the rest to the real srun."""
+    script = f"""\
+        #!/bin/sh
+        [ "$1" = --help ] && exec echo "  --container-image=[USER@][REGISTRY#]IMAGE[:TAG]|PATH"
+        for each; do
+            shift
+            case $each in --*container-*) echo "$each" >>{hound.folder}/flags;; *) set -- "$@" "$each";; esac
+        done
+        exec {shutil.which("srun")} "$@"
+    """
+    hound.write("bin/srun", script).chmod(0o755)
+    image = ["--container", "registry.test:5000/a/b:1", "--container-args=--container-mounts=/a:/b"]
+    path = {"PATH": f"{hound.folder}/bin:{os.environ['PATH']}"}
+    result = slurm.rig().attach(hound)("run", "--command", "true", "--slurm", *image, env=path)
+    assert result.status == 0, result.stderr
+    assert (hound.folder / "flags").read_text().split() == [
+        "--container-image=registry.test:5000#a/b:1",
+        "--no-container-mount-home",
+        "--no-container-entrypoint",
+        "--container-mounts=/a:/b",
+    ]
+
+
+def test_each_node_of_a_job_has_its_own_devices():
+    job = """JobId=7 JobName=x
+   JobState=RUNNING Reason=None Dependency=(null)
+   ReqNodeList=(null) ExcNodeList=b9
+   NodeList=a[08-10],b1
+     Nodes=a[08-09] CPU_IDs=0-7 Mem=1000 GRES=gpu:h100:4(IDX:0-2,5),nic:1(IDX:0)
+     Nodes=a10 CPU_IDs=0 Mem=1000 GRES=gpu:2(IDX:0-1),mps:0(IDX:N/A)
+     Nodes=b1 CPU_IDs=0 Mem=1000 GRES=
+"""
+    assert nodes_of(job) == {"a08": "gpu:h100:4,nic:1", "a09": "gpu:h100:4,nic:1", "a10": "gpu:2", "b1": ""}
+    assert nodes_of(job.replace("RUNNING", "COMPLETED")) == {}

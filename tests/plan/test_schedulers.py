@@ -1,0 +1,63 @@
+import pytest
+
+from benchhound.cli import where as flags
+from benchhound.errors import InputError
+from benchhound.store.where import Container, Kubernetes, Slurm
+
+POD = {"kubernetes": True, "container": "image"}
+
+
+@pytest.fixture(autouse=True)
+def outside_a_job(monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+
+
+def test_hosts_name_a_schedulers_nodes_and_python_is_the_nodes():
+    where = flags.read(hosts="g[1-2]", slurm=True, slurm_args="-A 'a b'", python="/not/here", drain=True)
+    assert (where.slurm, where.hosts, where.take_out) == (Slurm(["g1", "g2"], args=["-A", "a b"]), [], True)
+    assert flags.read(hosts="g1", **POD).kubernetes == Kubernetes(["g1"])
+
+
+def test_a_relative_image_file_is_resolved_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert flags.read(slurm=True, container="a.sqsh").container == Container(f"{tmp_path}/a.sqsh", "pyxis")
+    assert flags.read(hosts="g1", container="a.sif").container == Container("a.sif")
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"drain": True}, "--drain goes with --slurm"),
+        ({"slurm": True, "cordon": True}, "--cordon goes with --kubernetes"),
+        ({"slurm": True, **POD}, "not both"),
+        ({"slurm": True, "hosts": "a", "nodes": 2}, "one of the two"),
+        ({"slurm": True, "slurm_args": "--no-shell"}, "cannot have --no-shell"),
+        ({"slurm": True, "slurm_args": "-A 'a"}, "no closing quotation"),
+        ({"slurm": True, "start_timeout": float("nan")}, "number of seconds"),
+        ({"kubernetes": True}, "needs --container"),
+        ({**POD, "selector": ""}, "--selector is empty"),
+        ({**POD, "container_args": "-v a:b"}, "Use --pod-template"),
+        ({"container": "--privileged"}, "not the name of an image"),
+        ({"container": "a", "container_runtime": "podmn"}, "Did you mean 'podman'"),
+        ({"container": "a.sqsh"}, "goes with --slurm"),
+        ({"container": "a", "container_args": "-e HF_TOKEN=hush"}, "as with -e HF_TOKEN,"),
+    ],
+)
+def test_bad_flags_are_named(given, said):
+    with pytest.raises(InputError, match=said):
+        flags.read(**given)
+
+
+def test_a_job_does_not_queue_behind_itself(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    with pytest.raises(InputError, match=r"--nodes asks for a new allocation.*job 7"):
+        flags.read(slurm=True, nodes=2)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", "kind: Job", "containers: []", "spec: {containers: [{}, {}]}", "spec: {containers: [7]}", "a: ["]
+)
+def test_a_template_that_is_not_part_of_a_pod_is_refused(tmp_path, text):
+    (tmp_path / "pod.yaml").write_text(text)
+    with pytest.raises(InputError, match=r"pod\.yaml"):
+        flags.read(**POD, pod_template=tmp_path / "pod.yaml")
