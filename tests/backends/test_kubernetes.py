@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 
@@ -68,8 +69,21 @@ def test_a_pod_that_is_refused_or_deleted_costs_only_its_node(kubernetes, hound)
 
 
 @on_the_cluster
+def test_a_slow_pull_holds_up_no_other_node_and_ctrl_c_deletes_the_pods(kubernetes, hound):
+    rig = kubernetes.rig(hound, "-l", "g1,g2", image="slow-on-g1")
+    rig.attach(hound)
+    records = hound.folder / "run/records.jsonl"
+    with hound.start("run", "--command", "true", *rig.flags, "-o", "run") as process:
+        wait_for(lambda: records.exists() and records.read_text().endswith("\n"))
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    only = json.loads(records.read_text())
+    assert (process.returncode, only["node"], only["outcome"]) == (130, "g2", "ok")
+
+
+@on_the_cluster
 def test_an_image_that_is_never_pulled_is_given_up(kubernetes, hound):
-    rig = kubernetes.rig(hound, "-l", "g1", "--start-timeout", 3, image="slow")
+    rig = kubernetes.rig(hound, "-l", "g1", "--start-timeout", 2, image="slow-on-g1")
     result = rig.attach(hound)("run", "--command", "true", *rig.flags, "--json")
     assert (result.status, result.record["outcome"]) == (3, "lost")
     assert result.record["message"] == "Its pod never started: ContainerCreating."

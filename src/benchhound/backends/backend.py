@@ -41,6 +41,10 @@ class Backend(ABC):
     def __exit__(self, *_: object) -> None:  # noqa: B027
         pass
 
+    def is_ready(self, node: str) -> bool:
+        """Whether its route can be asked for yet. It must become so within a deadline; other nodes go ahead."""
+        return True
+
     @abstractmethod
     def route(self, node: str, python: str | None) -> Route | Problem:
         """Asked for each connection, and a node may have several. A problem's outcome is `lost`."""

@@ -13,7 +13,6 @@ from benchhound.record import Outcome, Problem
 from benchhound.store.where import Container
 
 _FAILED = 125  # how Docker and Podman tell their own failure from the program's
-_NOT_RUNNABLE = (126, 127)
 _APPTAINERS = "apptainer singularity"
 # The host's choice of devices and its tuning of the network hold inside too. Its paths do not.
 _FORWARDED = (
@@ -136,7 +135,7 @@ def explain(status: int | None, said: str) -> Problem | None:
     if not errors or status == 0:
         return None
     reason = errors[-1].strip().rstrip(".")[:400]
-    if status in _NOT_RUNNABLE or "executable file not found" in reason:
+    if re.search(r"executable file|exec: ", reason):
         return Problem(Outcome.LOST, "no_python", f"The image's Python could not be started: {reason}.")
     return Problem(Outcome.LOST, "no_container", f"The container did not start: {reason}.")
 

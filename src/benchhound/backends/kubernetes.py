@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import re
 import secrets
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -24,6 +26,7 @@ _UNSCHEDULABLE_SECONDS = 10.0  # time for an earlier run's pods to go
 _IDLE_SECONDS = 600.0
 _SECONDS_A_POD = 0.5  # kubectl creates and deletes them one by one
 _FRESH_SECONDS = 1.0
+_GLANCE_SECONDS = 10.0  # the other nodes' heartbeats wait for it
 _NOT_RUNNABLE = (126, 127)
 
 
@@ -36,7 +39,8 @@ class Kubernetes(Backend):
         self._ours = f"--selector={pods.RUN_LABEL}={self._run}"
         self._pod_names: dict[str, str] = {}
         self._absent: dict[str, Problem] = {}
-        self._seen: tuple[float, dict[str, Object]] = (0.0, {})
+        self._starting: set[str] = set()
+        self._last_look: tuple[float, dict[str, Object] | None] = (-math.inf, None)
         self._stack = contextlib.ExitStack()
         clients.require(["kubectl"], "--kubernetes")
         self._kubectl = ["kubectl", *_pinned(self._request.namespace)]
@@ -56,12 +60,22 @@ class Kubernetes(Backend):
         with contextlib.ExitStack() as stack:
             if manifests:
                 self._create(manifests, stack.enter_context(self._deleting_afterwards()))
-                self._wait(nodes)
+                self._starting = {node for node in nodes if node not in self._absent}
+                self._say(f"Waiting for pods on {hosts.fold(sorted(self._starting))}.")
+                # In a thread, so that a slow API server holds up no node that is already at work.
+                stop = threading.Event()
+                watcher = threading.Thread(target=self._watch, args=(nodes, stop), daemon=True)
+                watcher.start()
+                stack.callback(watcher.join)
+                stack.callback(stop.set)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def is_ready(self, node: str) -> bool:
+        return node not in self._starting
 
     def route(self, node: str, python: str | None) -> Route | Problem:
         if node in self._absent:
@@ -70,12 +84,15 @@ class Kubernetes(Backend):
         return Route([*self._kubectl, "exec", "--stdin", *pod, "--", *agent_command(python)])
 
     def explain(self, node: str, status: int | None, said: str) -> Problem | None:
-        with contextlib.suppress(Refused):
-            if time.monotonic() > self._seen[0] + _FRESH_SECONDS or len(self._pod_names) < 10:
-                self._look()  # not for each of a thousand that end together
-            pod = self._seen[1].get(self._pod_names[node])
-            if pod is None or not pods.is_running(pod):
-                return lost("pod_ended", f"Its pod ended: {pods.trouble(pod) if pod else 'it was deleted'}.")
+        when, seen = self._last_look
+        if time.monotonic() > when + _FRESH_SECONDS:  # one look serves all that end together
+            try:
+                seen = self._look(_GLANCE_SECONDS)
+            except Refused:
+                seen = None
+            self._last_look = (time.monotonic(), seen)
+        if seen is not None and not ((pod := seen.get(self._pod_names[node])) and pods.is_running(pod)):
+            return lost("pod_ended", f"Its pod ended: {pods.trouble(pod)}.")
         last = clients.last_line(said, besides="^command terminated with") or clients.last_line(said)
         if status in _NOT_RUNNABLE or "executable file not found" in last:
             return lost("no_python", f"The image's Python could not be started: {last}.")
@@ -139,7 +156,7 @@ class Kubernetes(Backend):
             clients.call([*self._kubectl, "create", "--filename=-"], listed, self._patience, holding=[guard])
         except Refused as error:
             # A quota may admit some and refuse the rest.
-            made = self._seen[1]
+            made = {}
             with contextlib.suppress(Refused):
                 made = self._look()
             lines = error.said.splitlines()
@@ -151,45 +168,40 @@ class Kubernetes(Backend):
                         raise InputError(f"Kubernetes refused every pod: {reason}.") from None
                     self._absent[node] = lost("not_scheduled", f"Kubernetes refused its pod: {reason}.")
 
-    def _wait(self, nodes: dict[str, Object]) -> None:
+    def _watch(self, nodes: dict[str, Object], stop: threading.Event) -> None:
         """Until each pod runs or is given up. The API server is asked ever less often."""
-        pending = [node for node in nodes if node not in self._absent]
-        self._say(f"Waiting for pods on {hosts.fold(pending)}.")
-        started, pause = time.monotonic(), 0.2
-        while pending:
-            time.sleep(pause)
-            pause, waited = min(1.5 * pause, 10), time.monotonic() - started
-            try:
-                seen = self._look()
-            except Refused as error:
-                if waited < self.where.start_seconds:
+        started, pause, unseen = time.monotonic(), 0.2, "the run ended first"
+        try:
+            while self._starting and not stop.wait(pause):
+                pause, waited = min(1.5 * pause, 10), time.monotonic() - started
+                try:
+                    seen = self._look()
+                except Refused as error:
+                    unseen = str(error)
+                    if waited >= self.where.start_seconds:
+                        return
                     continue
-                self._absent |= dict.fromkeys(pending, lost("not_scheduled", f"Its pod cannot be seen: {error}."))
-                return
-            still = []
-            for node in pending:
-                pod = seen.get(self._pod_names[node])
-                if pod and pods.is_running(pod):
-                    continue
-                if pod is None or pods.is_hopeless(pod) or waited >= self._limit(pod):
-                    reason = pods.trouble(pod) if pod else "it was deleted"
-                    message = f"Its pod never started: {reason}.{pods.unhealthy_gpus(nodes[node])}"
-                    self._absent[node] = lost("not_scheduled", message)
-                else:
-                    still.append(node)
-            pending = still
+                for node in list(self._starting):
+                    pod = seen.get(self._pod_names[node])
+                    if pod is None or not pods.is_running(pod):
+                        if pod and not pods.is_hopeless(pod) and waited < self._limit(pod):
+                            continue
+                        message = f"Its pod never started: {pods.trouble(pod)}.{pods.unhealthy_gpus(nodes[node])}"
+                        self._absent[node] = lost("not_scheduled", message)
+                    self._starting.remove(node)
+        finally:
+            self._absent |= dict.fromkeys(self._starting, lost("not_scheduled", f"Its pod was not seen: {unseen}."))
+            self._starting.clear()
 
     def _limit(self, pod: Object) -> float:
         limit = self.where.start_seconds
         return min(limit, _UNSCHEDULABLE_SECONDS) if pods.is_unschedulable(pod) else limit
 
-    def _look(self) -> dict[str, Object]:
-        found = {pod["metadata"]["name"]: pod for pod in self._get("pods", self._ours)}
-        self._seen = (time.monotonic(), found)
-        return found
+    def _look(self, seconds: float = clients.SECONDS) -> dict[str, Object]:
+        return {pod["metadata"]["name"]: pod for pod in self._get("pods", self._ours, seconds)}
 
-    def _get(self, kind: str, selector: str) -> list[Object]:
-        text = clients.call([*self._kubectl, "get", kind, selector, "--output=json"])
+    def _get(self, kind: str, selector: str, seconds: float = clients.SECONDS) -> list[Object]:
+        text = clients.call([*self._kubectl, "get", kind, selector, "--output=json"], seconds=seconds)
         try:
             return list(json.loads(text)["items"])
         except (ValueError, KeyError, TypeError):

@@ -83,8 +83,10 @@ def is_unschedulable(pod: Object) -> bool:
     return _condition(pod, "PodScheduled").get("reason") == "Unschedulable"
 
 
-def trouble(pod: Object) -> str:
+def trouble(pod: Object | None) -> str:
     """In the words of the scheduler or the kubelet."""
+    if pod is None:
+        return "it was deleted"
     status, scheduled = pod.get("status", {}), _condition(pod, "PodScheduled")
     unfinished = [each for each in _states(pod) if each.get("terminated", {}).get("exitCode") != 0] or [_state(pod)]
     accounts = [

@@ -142,7 +142,7 @@ class Pool:
         self._opening = {node for node in self._opening if self._clock < node.heard + _OPENING_SECONDS}
         for _ in range(min(len(self._queue), _OPENING_AT_ONCE - len(self._opening))):
             node = self._queue.popleft()
-            if self._clock < node.not_before:
+            if self._clock < node.not_before or not self._backend.is_ready(node.name):
                 self._queue.append(node)
                 continue
             node.queued, node.tries = False, node.tries + 1

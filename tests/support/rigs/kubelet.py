@@ -1,8 +1,8 @@
 """A stand-in for the kubelets of a test cluster: `python kubelet.py FOLDER`, inside a box.
 
 It runs each scheduled pod's command on this machine's own files, in PID and host-name namespaces, and serves
-`kubectl exec`. No image is pulled: its name only says how the pod behaves. `missing` cannot be pulled, and `slow` is
-pulled for ever. $NODE tells a test's workload where it is.
+`kubectl exec`. No image is pulled, but one named `slow-on-NODE` seems to take for ever there.
+$NODE tells a test's workload where it is.
 """
 
 import contextlib
@@ -74,9 +74,7 @@ class Kubelet:
 
     def _start(self, pod):
         spec = pod["spec"]["containers"][0]
-        if spec["image"] == "missing":
-            return self._report(pod, "Pending", waiting={"reason": "ErrImagePull", "message": "manifest unknown"})
-        if spec["image"] == "slow":
+        if spec["image"] == f"slow-on-{pod['spec']['nodeName']}":
             return self._report(pod, "Pending", waiting={"reason": "ContainerCreating"})
         if not shutil.which(spec["command"][0]):
             message = f'exec: "{spec["command"][0]}": executable file not found in $PATH'

@@ -56,6 +56,7 @@ class Slurm:
         self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
         controller = os.uname().nodename.partition(".")[0]
         (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, controller=controller))
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # unused, but v2's would look for systemd
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
         for name in ("gpu0", "gpu1"):
             os.mknod(folder / name, stat.S_IFCHR | 0o666, os.makedev(1, 3))
