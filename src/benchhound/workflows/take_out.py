@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from benchhound.backends.backend import Backend
 from benchhound.backends.clients import Refused
-from benchhound.judge.verdict import NodeVerdict, RunVerdict, Verdict
+from benchhound.judge.verdict import Finding, NodeVerdict, RunVerdict, Verdict
 
 _REASON_CHARACTERS = 200
 _TOO_MANY_TO_BELIEVE = 3
+_BLAME_NO_ONE_NODE = ("bad_link", "ambiguous_network")
 
 
 def failed_nodes(backend: Backend, verdict: RunVerdict, say: Callable[[str], None]) -> None:
@@ -17,23 +18,25 @@ def failed_nodes(backend: Backend, verdict: RunVerdict, say: Callable[[str], Non
     measured = [node for node in verdict.nodes if node.verdict is not Verdict.INCONCLUSIVE]
     if len(failed) == len(measured) >= _TOO_MANY_TO_BELIEVE:
         # A slip in a command, or a broken package, must not close a cluster.
-        failed = [node for node in failed if _blames_hardware(node)]
+        failed = [node for node in failed if any(each.kind == "hardware" for each in _own_faults(node))]
         if len(failed) < len(measured):
             say("No node passed, so the work itself is suspect. Nodes with no hardware fault stay in service.")
     for node in failed:
+        if not (own := _own_faults(node)):
+            say(f"{node.node} stays in service, since the fault in the network may not be its own.")
+            continue
         try:
-            say(backend.take_out(node.node, reason(node)))
+            say(backend.take_out(node.node, _reason(own[0])))
         except Refused as error:
             say(f"{node.node} failed, and is STILL IN SERVICE: {error}.")
 
 
-def reason(node: NodeVerdict) -> str:
-    """Its most urgent finding, on one line."""
-    first = node.findings[0]
-    device = f" on {first.device.label}" if first.device and first.device.is_gpu else ""
-    text = "".join(each if each.isprintable() else " " for each in f"{first.metric}{device}: {first.message}")
+def _own_faults(node: NodeVerdict) -> list[Finding]:
+    """The most urgent comes finding."""
+    return [each for each in node.findings if each.verdict is Verdict.FAIL and each.cause not in _BLAME_NO_ONE_NODE]
+
+
+def _reason(finding: Finding) -> str:
+    device = f" on {finding.device.label}" if finding.device and finding.device.is_gpu else ""
+    text = "".join(each if each.isprintable() else " " for each in f"{finding.metric}{device}: {finding.message}")
     return f"benchhound: {' '.join(text.split())}"[:_REASON_CHARACTERS]
-
-
-def _blames_hardware(node: NodeVerdict) -> bool:
-    return any(each.verdict is Verdict.FAIL and each.kind == "hardware" for each in node.findings)

@@ -22,8 +22,8 @@ from urllib.request import Request, urlopen
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-API = "https://127.0.0.1:46443"
-PORT = 46250
+API = "https://127.0.0.1:6443"
+PORT = 10250
 STDIN, STDOUT, STDERR, STATUS, CLOSE = 0, 1, 2, 3, 255  # the channels of the protocol below
 PROTOCOL = "v5.channel.k8s.io"
 

@@ -22,10 +22,10 @@ NODES = {
 # Without the feature gate, the API server would turn kubectl's WebSocket into SPDY on its way to the stand-in.
 _START = """
 exec 2>servers.log
-etcd --data-dir /run/etcd --unsafe-no-fsync --listen-peer-urls http://127.0.0.1:42380 \
-    --listen-client-urls http://127.0.0.1:42379 --advertise-client-urls http://127.0.0.1:42379 &
-kube-apiserver --etcd-servers http://127.0.0.1:42379 --tls-cert-file tls.crt --tls-private-key-file tls.key \
-    --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port 46443 --endpoint-reconciler-type none \
+etcd --data-dir /run/etcd --unsafe-no-fsync --listen-peer-urls http://127.0.0.1:2380 \
+    --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 &
+kube-apiserver --etcd-servers http://127.0.0.1:2379 --tls-cert-file tls.crt --tls-private-key-file tls.key \
+    --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port 6443 --endpoint-reconciler-type none \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.0.0.0/24 \
     --service-account-key-file tls.key --service-account-signing-key-file tls.key --service-account-issuer test \
     --disable-admission-plugins ServiceAccount,TaintNodesByCondition --enable-priority-and-fairness=false \
@@ -48,7 +48,7 @@ class Kubernetes:
         self.box.run("openssl", "req", "-x509", "-nodes", *subject, "-keyout", "tls.key", "-out", "tls.crt")
         token = secrets.token_hex(16)
         (self.folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
-        server = {"server": "https://127.0.0.1:46443", "certificate-authority": str(self.folder / "tls.crt")}
+        server = {"server": "https://127.0.0.1:6443", "certificate-authority": str(self.folder / "tls.crt")}
         config = {
             "clusters": [{"name": "test", "cluster": server}],
             "users": [{"name": "admin", "user": {"token": token}}],
@@ -98,7 +98,7 @@ def _node(name, labels, devices):
         "capacity": {"cpu": "8", "memory": "8Gi", "pods": "10", **devices},
         "conditions": [{"type": "Ready", "status": "True"}],
         "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-        "daemonEndpoints": {"kubeletEndpoint": {"Port": 46250}},
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}},
     }
     taints = [{"key": kind, "value": "present", "effect": "NoSchedule"} for kind in devices if kind.endswith("/gpu")]
     metadata = {"name": name, "labels": labels}

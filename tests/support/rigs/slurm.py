@@ -33,7 +33,7 @@ ReturnToService=2
 MpiDefault=none
 MailProg=/bin/true
 GresTypes=gpu
-NodeName=n[2-5] NodeHostname=n[2-5] NodeAddr=127.0.0.[2-5] Port=[46822-46825] CPUs=8 RealMemory=1000 Gres=gpu:2
+NodeName=n[2-5] NodeHostname=n[2-5] NodeAddr=127.0.0.[2-5] Port=[6822-6825] CPUs=8 RealMemory=1000 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=upper Nodes=n[4-5] State=UP
 """
