@@ -2,6 +2,7 @@ import json
 import os
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from support.cli import wait_for
@@ -10,7 +11,7 @@ from benchhound.backends.slurm import nodes_of
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
-GPUS = "ctx.note(gpus=os.environ.get('CUDA_VISIBLE_DEVICES')); passes(ctx)"
+GPUS = "ctx.note(gpus=os.environ.get('CUDA_VISIBLE_DEVICES'), scratch=os.getcwd()); passes(ctx)"
 
 
 def outcomes(result):
@@ -51,10 +52,8 @@ def test_nodes_that_are_drained_or_go_down_cost_only_themselves(slurm, hound):
         """,
         third="passes(ctx)",
     )
-    scratch = hound.folder / "scratch"
-    scratch.mkdir()
     arguments = ["run", file, "--slurm", "-l", "n[2-5]", "--gres", "gpu:1", "-o", "run", "--json"]
-    with hound.start(*arguments, env={"TMPDIR": scratch}) as process:
+    with hound.start(*arguments, env={"TMPDIR": hound.folder}) as process:
         wait_for(lambda: sum("begun" in log.read_text() for log in hound.folder.glob("run/logs/*/*second*")) == 3)
         slurm("scontrol", "update", "NodeName=n3", "State=DOWN", "Reason=power")
         (hound.folder / "go").touch()
@@ -67,11 +66,12 @@ def test_nodes_that_are_drained_or_go_down_cost_only_themselves(slurm, hound):
         "n4": ["ok", "error", "ok"],
         "n5": ["lost", "lost", "lost"],
     }
-    assert records[0]["facts"] == {"gpus": "0"}
+    assert records[0]["facts"]["gpus"] == "0"
     assert "bad fan" in records[-1]["message"]
     assert "node failure" in records[4]["message"].lower()
     assert slurm.drained() == {"n5": "bad fan"}, "nothing is drained unless that is asked for"
-    wait_for(lambda: not list(scratch.iterdir()) and not hound.processes(), 10)
+    assert not Path(records[0]["facts"]["scratch"]).parent.exists()
+    wait_for(lambda: not hound.processes(), 10)
 
 
 def test_a_requeued_job_carries_on_with_the_nodes_it_then_has(slurm, hound):

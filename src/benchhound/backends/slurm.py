@@ -19,8 +19,9 @@ from benchhound.plan import hosts
 from benchhound.record import Problem
 from benchhound.store.where import Where
 
-# The job lasts as long as this program, which lasts as long as the controller's end of its stdin.
-_HOLDER = ("/bin/sh", "-c", 'echo "holding $SLURM_JOB_ID"; exec cat')
+# The job lasts as long as this program, which waits for a line from the controller. If none comes the controller was
+# killed, and the agents get a moment to remove their files before Slurm kills them.
+_HOLDER = ("/bin/sh", "-c", 'trap "" TERM; echo "holding $SLURM_JOB_ID"; read -r _ || sleep 3')
 # This interpreter if the node has it too. No shared file system is assumed.
 _THIS_PYTHON = ("/bin/sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable)
 # A job's variables are defaults for srun's flags, and would give a step its tasks, labels or terminal.
@@ -71,7 +72,7 @@ class Slurm(Backend):
         if not self._job:
             salloc.terminate()  # withdraws the request
         try:
-            salloc.communicate(timeout=clients.SECONDS)
+            salloc.communicate(b"\n", timeout=clients.SECONDS)
         except subprocess.TimeoutExpired:
             salloc.kill()
             self._say(f"Slurm did not confirm the end of job {self._job or 'benchhound'}. See squeue.")
@@ -172,7 +173,8 @@ class Slurm(Backend):
                 return None
             if not queued and (pending := re.search(r"(?:Pending|Granted) job allocation (\d+)\n", said)):
                 queued = pending[1]
-                self._say(f"Waiting for Slurm job {queued}.")
+                warning = clients.last_line(said[: pending.start()].removesuffix("salloc: "))
+                self._say(f"Waiting for Slurm job {queued}{f' ({warning})' if warning else ''}.")
         reason = clients.last_line(said)
         with contextlib.suppress(Refused):
             reason = queued and clients.call(["squeue", "--noheader", f"--jobs={queued}", "--format=%r"]).strip()
