@@ -180,6 +180,10 @@ def test_a_leak_is_told_from_a_cache(monkeypatch, most, status, outcome):
     assert (heard.metrics["memleak"], heard.outcome) == (status, outcome)
 
 
+def test_flops_are_counted_in_a_model_that_calls_autograd_itself():
+    assert call("lennard_jones", "size=tiny", *BRIEF).facts["flops_per_step"] > 0
+
+
 def test_the_profile_is_a_trace_of_one_step(monkeypatch, tmp_path):
     heard = small_model.use(monkeypatch)(f"profile={tmp_path}/traces", *BRIEF)
     (path,) = tmp_path.glob("traces/*.json")
@@ -230,7 +234,7 @@ def test_two_ranks_train_as_one_process_does_under_ddp_and_fsdp():
 
 def test_ddp_copes_with_unused_weights_and_notices_ranks_that_share_nothing(monkeypatch):
     run = small_model.use(monkeypatch, lambda module: module.add_module("spare", nn.Linear(2, 2)))
-    heard = run("test=train", "distributed=ddp", *BRIEF)
+    heard = run("test=train", "distributed=ddp", "compile_backend=eager", *BRIEF)
     assert (heard.outcome, heard.facts["find_unused_parameters"]) == ("ok", True), heard.message
     monkeypatch.setattr(nn.parallel.DistributedDataParallel, "forward", lambda self, *given: self.module(*given))
     assert "weights differ" in run("test=train", "distributed=ddp", *BRIEF).message

@@ -97,14 +97,7 @@ def measure(
 ) -> None:
     model.module.train(options.train)
     checkpoints = determinism.Checkpoints(model, options) if options.enable_determinism else None
-    forward: Forward = model.module
-    if world:
-        ctx.note(distributed=options.distributed or "ddp")
-        forward = parallel.spread(ctx, world, model, precision, options.distributed or "ddp")
-    eager = forward
-    if options.compile:
-        compiling.start(options)
-        forward = compiling.compiled(forward, options)
+    eager, forward = _forwards(ctx, world, model, precision, options)
     step, unlogged = Step(ctx, model, forward, precision, options), []
 
     def after(number: int, seconds: float) -> None:
@@ -147,6 +140,23 @@ def measure(
     if flops := probes.count_flops(ctx, step):
         ctx.note(flops_per_step=flops)
         ctx.report("tflops", flops / statistics.median(watch.timed) / 1e12)
+
+
+def _forwards(
+    ctx: Context, world: World | None, model: Model, precision: Precision, options: Options
+) -> tuple[Forward, Forward]:
+    """What runs the model eagerly, and what runs it as asked."""
+    sharded = options.distributed == "fsdp"
+    eager: Forward = parallel.shard(ctx, world, model.module) if world and sharded else model.module
+    forward = eager
+    if options.compile:
+        compiling.start(options)
+        forward = compiling.compiled(eager, options)
+    if world:
+        ctx.note(distributed=options.distributed or "ddp")
+        if options.train and not sharded:  # in inference, replicas have nothing to exchange
+            forward = parallel.replicate(ctx, model, forward, precision, options.distributed == "ddp_static_graph")
+    return eager, forward
 
 
 def _warm_up(ctx: Context, watch: stopwatch.Stopwatch, step: Step, options: Options) -> None:

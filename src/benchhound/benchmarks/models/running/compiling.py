@@ -52,4 +52,7 @@ def require_effect(ctx: Context) -> None:
     if skipped := counters["inductor"]["cudagraph_skips"]:
         ctx.note(cuda_graphs_skipped=skipped)
     if not graphs():
-        raise Unsupported("torch.compile compiled nothing. Is TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE set?")
+        raise Unsupported(
+            "torch.compile compiled nothing. It gives up at a graph break in torch's own layers, and "
+            "TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE turns it off."
+        )

@@ -8,26 +8,19 @@ import torch
 from torch import nn
 
 from benchhound import Context, Unsupported
-from benchhound.benchmarks.models.model import Model
+from benchhound.benchmarks.models.model import Forward, Model
 from benchhound.benchmarks.models.running import fingerprint
 from benchhound.benchmarks.models.running.precision import Precision
 from benchhound.node.ranks.world import World
 
 
-def spread(ctx: Context, world: World, model: Model, precision: Precision, kind: str) -> nn.Module:
-    if kind == "fsdp":
-        return _shard(ctx, world, model.module)
-    if not torch.is_grad_enabled():
-        return model.module  # replicas have nothing to exchange
+def replicate(ctx: Context, model: Model, forward: Forward, precision: Precision, static: bool) -> Forward:
+    """`forward` may be compiled. Compiling the wrapper instead would skip a module that is all torch's own layers."""
     # DDP waits for every gradient unless told to look for unused parameters, and looking costs time.
-    unused = kind == "ddp" and _has_unused_parameters(ctx, model, precision)
+    unused = not static and _has_unused_parameters(ctx, model, precision)
     ctx.note(find_unused_parameters=unused)
-    return nn.parallel.DistributedDataParallel(
-        model.module,
-        device_ids=[ctx.device.torch] if ctx.device.is_gpu else None,
-        find_unused_parameters=unused,
-        static_graph=kind == "ddp_static_graph",
-    )
+    devices = [ctx.device.torch] if ctx.device.is_gpu else None
+    return nn.parallel.DistributedDataParallel(forward, devices, find_unused_parameters=unused, static_graph=static)
 
 
 def verify_replicas(ctx: Context, world: World, module: nn.Module) -> None:
@@ -61,7 +54,7 @@ def _has_unused_parameters(ctx: Context, model: Model, precision: Precision) -> 
     return unused
 
 
-def _shard(ctx: Context, world: World, root: nn.Module) -> nn.Module:
+def shard(ctx: Context, world: World, root: nn.Module) -> nn.Module:
     from torch.distributed import fsdp
 
     if len({each.dtype for each in root.parameters()}) > 1:

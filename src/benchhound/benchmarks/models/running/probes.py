@@ -29,7 +29,9 @@ def count_flops(ctx: Context, work: Work) -> int:
     try:
         from torch.utils import flop_counter
 
-        with flop_counter.FlopCounterMode(display=False, custom_mapping=_formulas(flop_counter)) as counter:
+        counter: Any = flop_counter.FlopCounterMode(display=False, custom_mapping=_formulas(flop_counter))
+        counter.mod_tracker = _NoModules()
+        with counter:
             work()
         return int(counter.get_total_flops())
     except Exception as error:  # the timings stand without it, unless the device itself has failed
@@ -37,6 +39,16 @@ def count_flops(ctx: Context, work: Work) -> int:
             raise
         traceback.print_exc()
         return 0
+
+
+class _NoModules:
+    """In place of the counter's tracker, whose hooks break models that call autograd themselves."""
+
+    parents = frozenset(["Global"])
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: Any) -> None: ...
 
 
 def _formulas(known: Any) -> dict[Any, Any]:
