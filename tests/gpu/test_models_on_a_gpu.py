@@ -1,6 +1,7 @@
 """The parts of the models' loop that only a GPU has. These need no more than torch and pytest."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,9 @@ pytestmark = [
     pytest.mark.xdist_group("gpu"),
     pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU"),
 ]
+
+if torch.cuda.device_count():  # it is read at the first product, which an earlier test makes
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 BRIEF = ("num_warmup=2", "num_steps=5")
 NEEDS = {"tf32": (8, 0), "bf16": (8, 0), "amp_bf16": (8, 0), "fp8_hybrid": (8, 9), "fp8_e4m3": (8, 9)}
