@@ -47,6 +47,9 @@ def export(name: str, folder: Path, batch_size: int, half: bool, tiny: bool, seq
     if tiny and name.startswith(("alexnet", "vgg")):
         own["image_size"] = 225  # the exporter cannot pool a small image up to their fixed grid
     network = _OneTensor(build(known, tiny=tiny, batch_size=_SAMPLES, device=torch.device("cpu"), **own)).eval()
+    if backbone := getattr(network.module, "backbone", None):
+        backbone.config._attn_implementation = "eager"  # the fused kind is exported with mixed types in fp16
+        backbone.register_forward_pre_hook(_with_a_mask, with_kwargs=True)
     # TensorRT before 10 has no 64-bit integers.
     samples = network.samples if network.samples.is_floating_point() else network.samples.int()
     expected = _steadied(network, samples).flatten(1)
@@ -78,6 +81,11 @@ class _OneTensor(torch.nn.Module):
         model = self._model
         result = self.module(given) if model.args else self.module(**{next(iter(model.inputs)): given})
         return next(tensors(model.output(result)))
+
+
+def _with_a_mask(_: Any, given: tuple[torch.Tensor], named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Without one, transformers looks for packed sequences, in a way that cannot be exported."""
+    return given, {**named, "attention_mask": torch.ones_like(given[0])}
 
 
 def _steadied(network: torch.nn.Module, samples: torch.Tensor) -> torch.Tensor:
