@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 # These differ between two installs of the same wheel.
 _INCIDENTAL = re.compile(r"^\.\./|(^|/)__pycache__/|\.(dist|egg)-info(/|$)")
 _SMALL_FILE = 1 << 20
+_REVISION = re.compile(r"""(?:git_version|git_revision|commit_id|full-revisionid)\W[^\n]*?["']g?([0-9a-f]{7,40})["']""")
 
 
 @dataclass
@@ -32,6 +33,16 @@ class Package:
     @property
     def is_compiled(self) -> bool:
         return any(name.endswith(".so") for name in self.files)
+
+    def revision(self) -> str | None:
+        """The commit that it says it was built from, or that pip noted when it installed it from git."""
+        texts = [
+            path.read_text(errors="replace")
+            for name, path in self.files.items()
+            if re.fullmatch(r"[^/]+/(_?version\.py|direct_url\.json)", name) and path.is_file()
+        ]
+        found = _REVISION.search("\n".join(texts)) or re.search(r"\+(?:.*\.)?g(?:it)?([0-9a-f]{7,40})", self.version)
+        return found[1] if found else None
 
     def same_as(self, other: Package) -> bool:
         """By content too: a package built from source keeps its version."""

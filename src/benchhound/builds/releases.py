@@ -20,7 +20,6 @@ from benchhound.node.processes import die_with_parent
 from benchhound.record import Launch
 
 _LISTING_SECONDS = 300
-_REVISION = re.compile(r"""(?:git_version|git_revision|commit_id|full-revisionid)\W[^\n]*?["']g?([0-9a-f]{7,40})["']""")
 
 
 @dataclass(frozen=True)
@@ -108,14 +107,8 @@ class ReleaseBuilder(Builder):
 
     def inspect(self, candidate: Candidate) -> dict[str, str]:
         """The `revision` that the release says it was built from, if it says."""
-        package = self._installed(candidate)
-        texts = [
-            path.read_text(errors="replace")
-            for name, path in package.files.items()
-            if re.fullmatch(r"[^/]+/_?version\.py", name) and path.is_file()
-        ]
-        found = _REVISION.search("\n".join(texts)) or re.search(r"\+(?:.*\.)?g(?:it)?([0-9a-f]{7,40})", candidate.id)
-        return {"revision": found[1]} if found else {}
+        revision = self._installed(candidate).revision()
+        return {"revision": revision} if revision else {}
 
     def _installed(self, candidate: Candidate) -> installed.Package:
         if candidate.key not in self._packages:

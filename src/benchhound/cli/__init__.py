@@ -25,6 +25,7 @@ _COMMANDS = {
     "history": "history.history",
     "report": "report.report",
     "bisect": "bisect.bisect",
+    "triage": "triage.triage",
     "explain": "explain.explain",
     "list": "listing.list_benchmarks",
     "sb": "sb.app",

@@ -32,7 +32,7 @@ from benchhound.workflows.bisect.bench import Limits
 from benchhound.workflows.bisect.session import bisect
 from benchhound.workflows.fleet import require_one
 
-_MODEL_FLAGS = ("test", "bs", "precision", "size", "accuracy", "compile")
+MODEL_FLAGS = ("test", "bs", "precision", "size", "accuracy", "compile")
 _BUILD_FLAGS = ("build", "with_build", "preset", "incremental")
 _NEEDS = {"repo": (*_BUILD_FLAGS, "with_repo"), "package": ("index_url", "find_links", "pre")}
 
@@ -67,9 +67,9 @@ def start(flags: Flags) -> NoReturn:
 
     if flags.torchbench_json:
         userbenchmark.writable(flags.torchbench_json, "--torchbench-json")
-    spelt = [*(flags.benchmarks or []), *_spell(flags, "command", "params", *_MODEL_FLAGS, "metric", "alert")]
-    spelt += _spell(flags, "interactive", "timeout", "python") + (
-        _spell(flags, "device") if flags.device != "auto" else []
+    spelt = [*(flags.benchmarks or []), *spell(flags, "command", "params", *MODEL_FLAGS, "metric", "alert")]
+    spelt += spell(flags, "interactive", "timeout", "python") + (
+        spell(flags, "device") if flags.device != "auto" else []
     )
     spelt += flags.where.spelling
     with closing(BisectionDirectory(flags.output_dir, question)) as state, Progress() as progress:
@@ -88,11 +88,11 @@ def start(flags: Flags) -> NoReturn:
 
 def _target(flags: Flags, alerted: Alert) -> targets.Target:
     for needed, dependants in _NEEDS.items():
-        if (given := _spell(flags, *dependants)) and not getattr(flags, needed):
+        if (given := spell(flags, *dependants)) and not getattr(flags, needed):
             raise InputError(f"{given[0]} goes with --{needed}.")
     if not flags.repo and not flags.package:
         return _environments(flags, alerted)
-    if given := _spell(flags, "good_python", "bad_python"):
+    if given := spell(flags, "good_python", "bad_python"):
         raise InputError(f"{given[0]} searches two environments, so it does not go with --repo or --package.")
 
     known = [end.version if flags.package else end.commit for end in (alerted.good, alerted.bad)]
@@ -102,15 +102,15 @@ def _target(flags: Flags, alerted: Alert) -> targets.Target:
     if flags.package:
         index = releases.Index.of(flags.index_url, flags.find_links or [], flags.pre)
         ends = releases.parse_ends(flags.package, good, bad)
-        return targets.Releases(flags.package, *ends, index, _sources(flags) if flags.repo else None)
-    sources = _sources(flags)
-    return targets.Commits(sources, *sources.history.ends(good, bad))
+        return targets.Releases(flags.package, *ends, index, sources(flags) if flags.repo else None)
+    chosen = sources(flags)
+    return targets.Commits(chosen, *chosen.history.ends(good, bad))
 
 
-def _sources(flags: Flags) -> targets.Sources:
+def sources(flags: Flags) -> targets.Sources:
     history = History(Repository(flags.repo), [Repository(path, "--with-repo") for path in flags.with_repo or []])
     chosen = recipe.choose(history.main, flags.build, flags.with_build, flags.incremental, flags.preset)
-    return targets.Sources(history, chosen, _spell(flags, *_BUILD_FLAGS))
+    return targets.Sources(history, chosen, spell(flags, *_BUILD_FLAGS))
 
 
 def _environments(flags: Flags, alerted: Alert) -> targets.Environments:
@@ -138,7 +138,7 @@ def _python(flags: Flags, given: str | None) -> str:
 
 
 def _watched(flags: Flags, alerted: Alert) -> Watched:
-    settings = options.settings(flags.params, **{name: getattr(flags, name) for name in _MODEL_FLAGS})
+    settings = options.settings(flags.params, **{name: getattr(flags, name) for name in MODEL_FLAGS})
     if not flags.benchmarks and flags.command is None:
         if alerted.flagged:
             flagged = [each for each in alerted.flagged if each.metric in (flags.metric or [each.metric])]
@@ -153,7 +153,7 @@ def _watched(flags: Flags, alerted: Alert) -> Watched:
     return watched.watch(request, flags.metric or watched.relevant(alerted.flagged, request))
 
 
-def _spell(flags: Flags, *names: str) -> list[str]:
+def spell(flags: Flags, *names: str) -> list[str]:
     """Those of these flags that were given, as they would be typed."""
     words = []
     for name in names:

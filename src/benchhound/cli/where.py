@@ -14,6 +14,7 @@ from typer import Option
 from benchhound.store.where import SILENCE_SECONDS, Where
 
 _NOT_THE_PLACE = ("host_password", "python", "drain", "cordon")
+_KEYWORDS = ("where", "locate")
 
 
 def read(
@@ -76,20 +77,27 @@ def read(
 
 
 def flags(command: Callable[..., None], read: Callable[..., Where] = read) -> Callable[..., None]:
-    """Puts the flags of `read` in the place of the command's keyword `where`, which is given what they say."""
+    """Puts the flags of `read` in the place of the command's keyword `where`, which is given what they say.
+
+    A command with several places has the keyword `locate` instead: `read`, with these flags already filled in.
+    """
     shared = inspect.signature(read, eval_str=True).parameters
     spliced = []
     for name, own in inspect.signature(command, eval_str=True).parameters.items():
-        spliced += [each.replace(kind=own.kind) for each in shared.values()] if name == "where" else [own]
+        spliced += [each.replace(kind=own.kind) for each in shared.values()] if name in _KEYWORDS else [own]
 
     @functools.wraps(command)
     def with_where(**given: Any) -> None:
-        values = {name: given.pop(name) for name in shared}
-        spelling = []
-        for name, value in values.items():
-            if name not in _NOT_THE_PLACE and value != shared[name].default:
-                spelling += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-        command(**given, where=replace(read(**values), spelling=spelling))
+        typed = {name: given.pop(name) for name in shared}
+
+        def locate(**own: Any) -> Where:
+            values, spelling = typed | own, []
+            for name, value in values.items():
+                if name not in _NOT_THE_PLACE and value != shared[name].default:
+                    spelling += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+            return replace(read(**values), spelling=spelling)
+
+        command(**given, **({"locate": locate} if "locate" in command.__annotations__ else {"where": locate()}))
 
     with_where.__signature__ = inspect.Signature(spliced)  # type: ignore[attr-defined]
     with_where.__annotations__ = {each.name: each.annotation for each in spliced}

@@ -194,6 +194,13 @@ CAUSES = {
     ),
     "peer_gone": Cause("unknown", "The cause is in another process: explain the log of the rank that ended first."),
     "scheduler": Cause("setup", "See sacct -j JOB. Ask for more time, or resume from a checkpoint."),
+    "follows_node": Cause(
+        "unknown", "Keep jobs off this node. Go through how it differs from the good one, or run `check --level full`."
+    ),
+    "slower_than_good_node": Cause(
+        "hardware",
+        "Compare its cooling, clocks, power limit and links with the good node's, and see what else it runs.",
+    ),
     "node_failure": Cause("hardware", "See sinfo -R and that node's kernel log, then run `benchhound check` on it."),
     "benchhound_bug": Cause("benchhound", "This is a bug in benchhound, not in your machine. Report it with the log."),
 }

@@ -65,7 +65,8 @@ class Where:
     container: Container | None = None
     start_seconds: float = START_SECONDS  # for an allocation, a pod or an image
     take_out: bool = False  # drain or cordon the nodes that fail
-    spelling: list[str] = field(default_factory=list)  # the flags that named the place, for commands to copy
+    # The flags that named the place, for commands to copy.
+    spelling: list[str] = field(default_factory=list, compare=False)
 
     @property
     def is_here(self) -> bool:

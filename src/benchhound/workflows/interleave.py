@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import random
 import time
 from collections.abc import Collection
@@ -10,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchhound.backends import choice
+from benchhound.backends.backend import Backend
 from benchhound.judge.changes import stopping
 from benchhound.judge.changes.comparison import Comparison
 from benchhound.judge.changes.criteria import Criteria
@@ -22,6 +25,7 @@ from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
 from benchhound.store.where import Where
 from benchhound.workflows.compare import INTERLEAVED, compare_runs
+from benchhound.workflows.execution import done
 from benchhound.workflows.fleet import Fleet, require_one
 from benchhound.workflows.run import complete
 
@@ -33,38 +37,64 @@ def measure(
     request: Request, wheres: tuple[Where, Where], criteria: Criteria, directory: Path, progress: Progress
 ) -> Comparison:
     """Leaves a run for each side in `directory`. The workloads' `repeat` is the budget of processes a side."""
-    created = time.time()
-    with ExitStack() as stack:
-        sides = []
-        backend = None
-        for name, where in zip(SIDES, wheres, strict=True):
-            # Sides that differ only in their Python share one allocation, and so one machine.
-            if not backend or replace(where, python=backend.where.python) != backend.where:
-                backend = stack.enter_context(choice.backend(where, progress.say))
-                require_one(backend.nodes)
-            manifest = replace(Manifest.of(INTERLEAVED, where, request.on(where).workloads), created=created)
-            run = stack.enter_context(closing(RunDirectory.create(directory / name, manifest, request.files)))
-            fleet = stack.enter_context(closing(Fleet(backend, where.python, request.files, run.path, progress)))
-            sides.append(_Side(run, fleet))
-        result = _until_clear(sides[0], sides[1], criteria, progress)
-        for side in sides:
-            complete(side.run, progress)  # every case has its record, so this only writes the run's own reports
+    with Samplers(request, directory, progress) as samplers:
+        good, bad = map(samplers.open, SIDES, wheres)
+        result = _until_clear(good, bad, criteria, progress)
+        samplers.write_reports()
         return result
 
 
-class _Side:
+class Samplers(ExitStack):
+    """Places that take turns at one request. Each has a run of its own in `directory`."""
+
+    def __init__(self, request: Request, directory: Path, progress: Progress) -> None:
+        super().__init__()
+        self._request, self._directory, self._progress = request, directory, progress
+        self._created = time.time()
+        self._backends: list[Backend] = []
+        self._opened: list[Sampler] = []
+
+    def open(self, name: str, where: Where) -> Sampler:
+        request, progress = self._request, self._progress
+        backend = self._backend(where)
+        manifest = replace(Manifest.of(INTERLEAVED, where, request.on(where).workloads), created=self._created)
+        run = self.enter_context(closing(RunDirectory.create(self._directory / name, manifest, request.files)))
+        fleet = self.enter_context(closing(Fleet(backend, where.python, request.files, run.path, progress)))
+        self._opened.append(Sampler(run, fleet))
+        return self._opened[-1]
+
+    def _backend(self, where: Where) -> Backend:
+        """Places that differ only in their software share one allocation, and so one machine."""
+        for held in self._backends:
+            image = where.container if where.kubernetes else held.where.container  # a pod has its image for life
+            if replace(where, python=held.where.python, container=image) == held.where:
+                view = copy.copy(held)
+                view.where = where
+                return view
+        self._backends.append(self.enter_context(choice.backend(where, self._progress.say)))
+        require_one(self._backends[-1].nodes)
+        return self._backends[-1]
+
+    def write_reports(self) -> None:
+        for run in (each.run for each in self._opened):
+            if run.records and len(done(run)) == len(run.plan.cases):  # so there is nothing left for it to run
+                complete(run, self._progress)
+
+
+class Sampler:
     def __init__(self, run: RunDirectory, fleet: Fleet) -> None:
         self.run, self._fleet = run, fleet
-        node, inventory = fleet.discover_one(run.plan.workloads)
-        self._cases = cases.expand(run.plan.workloads, node, inventory)
-        run.save_plan(replace(run.plan, nodes={node: inventory}))
+        self.node, self.inventory = fleet.discover_one(run.plan.workloads)
+        self._cases = cases.expand(run.plan.workloads, self.node, self.inventory)
+        run.save_plan(replace(run.plan, nodes={self.node: self.inventory}))
 
-    def sample(self, workload: int, repeat: int) -> None:
+    def sample(self, workload: int, repeat: int, longest: float = math.inf) -> None:
         """The plan grows as it is carried out, so what was never needed does not read as lost."""
         plan = self.run.plan
         own = [case for case in self._cases if (case.workload, case.repeat) == (workload, repeat)]
         self.run.save_plan(replace(plan, cases=[*plan.cases, *own]))
-        for record in self._fleet.run([Job(case, plan.workloads[workload]) for case in own], quiet=True):
+        timed = replace(plan.workloads[workload], timeout=min(longest, plan.workloads[workload].timeout))
+        for record in self._fleet.run([Job(case, timed) for case in own], quiet=True):
             self.run.add(record)
             if record.outcome is Outcome.LOST:
                 raise ConnectionError(record.message.rstrip("."))  # the machine's trouble is not the environment's
@@ -73,7 +103,7 @@ class _Side:
         return {record.benchmark for record in self.run.records if record.outcome is Outcome.OK}
 
 
-def _until_clear(good: _Side, bad: _Side, criteria: Criteria, progress: Progress) -> Comparison:
+def _until_clear(good: Sampler, bad: Sampler, criteria: Criteria, progress: Progress) -> Comparison:
     workloads = good.run.plan.workloads
     budget = workloads[0].repeat
     looks = stopping.looks(budget)

@@ -16,7 +16,7 @@ from benchhound.judge import fingerprints, metric_names
 from benchhound.judge.changes import statuses
 from benchhound.judge.changes.statuses import Standing, Status, Value
 from benchhound.judge.verdict import judge
-from benchhound.record import Better, Measurement, Outcome, Plan, Record, Workload
+from benchhound.record import Better, DeviceInfo, Measurement, Outcome, Plan, Record, Workload
 from benchhound.store.run_directory import RunDirectory
 from benchhound.store.torchbench_metrics import MetricsFile, parse_key
 
@@ -95,9 +95,14 @@ def of_file(name: str, file: MetricsFile) -> Side:
     return Side(name, values, environ, {None: Definition({"name": file.name})}, [], commit or None, version or None)
 
 
-def of_runs(runs: Sequence[tuple[str, RunDirectory]]) -> list[Side]:
-    """From each run's name and directory. They are read together so that their devices match up."""
+def of_runs(runs: Sequence[tuple[str, RunDirectory]], by_position: bool = False) -> list[Side]:
+    """From each run's name and directory. They are read together so that their devices match up.
+
+    Two nodes share no device. `by_position` pairs theirs by number, so that one slow GPU is not lost among eight.
+    """
     records = _with_drift([_records(run) for _, run in runs])
+    if by_position:
+        records = [list(map(_at_its_position, own)) for own in records]
     labels = _labels(records)
     sides = []
     for (name, run), own in zip(runs, records, strict=True):
@@ -158,6 +163,14 @@ def _users_models(run: RunDirectory) -> dict[str, str]:
     return {f"source of {name}": hashlib.sha256(copy).hexdigest()[:12] for name, copy in copies.items() if copy}
 
 
+def position(device: DeviceInfo) -> str:
+    return str(device.index) if device.is_gpu else "cpu"
+
+
+def _at_its_position(record: Record) -> Record:
+    return replace(record, node="", device=replace(record.device, id=position(record.device)))
+
+
 def _sources(run: RunDirectory) -> dict[str, str]:
     modules = {each.benchmark: each.entry.partition(":")[0] for each in run.plan.workloads}
     copies = {path.stem: path for path in run.path.glob("*/benchhound_user_*.py")}
@@ -176,7 +189,7 @@ def _labels(runs: list[list[Record]]) -> dict[tuple[str, str, str], str]:
         places = {(each.benchmark, each.node, each.device.id): each.device for each in records}
         seen.update(list(places))
         several |= {name for name, count in Counter(place[0] for place in places).items() if count > 1}
-        ranks |= {place: str(device.index) if device.is_gpu else "cpu" for place, device in places.items()}
+        ranks |= {place: position(device) for place, device in places.items()}
     shared = {place[0] for place, count in seen.items() if count > len(runs) / 2}
     followed = [place for place in seen if place[0] in several & shared]
     many_nodes = len({node for _, node, _ in followed}) > 1

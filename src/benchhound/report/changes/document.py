@@ -42,6 +42,11 @@ class Document:
     headline: str
     facts: Sequence[str]  # what was judged, and how
     sections: Sequence[Section] = field(default_factory=list)
+    answer: str = ""  # said in place of the verdict, which then only gives the colour
+
+    @property
+    def word(self) -> str:
+        return (self.answer or self.verdict.value).upper()
 
 
 def to_html(document: Document) -> str:
@@ -49,7 +54,7 @@ def to_html(document: Document) -> str:
 
 
 def to_markdown(document: Document) -> str:
-    blocks = [f"# {document.verdict.value.upper()}: {markdown.escape(document.headline)}"]
+    blocks = [f"# {document.word}: {markdown.escape(document.headline)}"]
     blocks += map(markdown.escape, document.facts)
     for section in _major(document):
         blocks.append(f"## {markdown.escape(section.title)}")
@@ -92,8 +97,7 @@ def show(document: Document, reports: Sequence[Path]) -> None:
             line(console, "  ", note)
         if section.command:
             line(console, "  ", (section.command, "bold"))
-    word = document.verdict.value
-    line(console, "\n", (word.upper(), STYLES[word]), f"  {document.headline}")
+    line(console, "\n", (document.word, STYLES[document.verdict.value]), f"  {document.headline}")
     for path in reports:
         line(console, f"Report: {path}")
 

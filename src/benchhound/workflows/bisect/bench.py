@@ -111,11 +111,7 @@ class Bench:
     def _learned_deadline(self, good_runs: Sequence[Entry]) -> float:
         # A good end that fails may be failing early, which says nothing about how long the work takes.
         passed = [run.seconds for run in good_runs if all(record.outcome is Outcome.OK for record in run.records)]
-        return (
-            max(_LEAST_SECONDS, round(_PATIENCE * max(passed)))
-            if passed and self._limits.learn_deadline
-            else float("inf")
-        )
+        return patience(passed if self._limits.learn_deadline else [])
 
     def _execute(self, candidate: Candidate, wanted: list[Workload]) -> list[Record]:
         if (python := self._state.question.python) != sys.executable:  # for its programs that are not Python's
@@ -145,6 +141,10 @@ class Bench:
                 (place / "ready").unlink()
                 remove(place)
                 del self._sizes[place]
+
+
+def patience(good_seconds: Sequence[float]) -> float:
+    return max(_LEAST_SECONDS, round(_PATIENCE * max(good_seconds))) if good_seconds else float("inf")
 
 
 def _size(folder: Path) -> int:

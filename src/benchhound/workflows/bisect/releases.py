@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from benchhound.builds.builder import Candidate
+from benchhound.builds.history import History
 from benchhound.builds.releases import ReleaseBuilder
 from benchhound.judge.culprit import Culprit, alike, unexplained
 from benchhound.report import words
@@ -22,20 +22,19 @@ def search(
     culprits = []
     for each in searched.found:
         releases = line[each.before], line[each.after]
-        good, bad = (_commit_of(release, package, prober, commits) for release in releases)
-        culprits += _in_commits(each.culprit, good, bad, prober, commits)
+        good, bad = (commit_of(package, end.id, prober.facts(end).get("revision"), commits.history) for end in releases)
+        culprits += in_commits(each.culprit, good, bad, prober, commits)
     return searched, culprits
 
 
-def _commit_of(release: Candidate, package: str, prober: Prober, commits: CommitSearch) -> str | None:
-    version = release.id.partition("+")[0]
+def commit_of(package: str, version: str, revision: str | None, history: History) -> str | None:
+    version = version.partition("+")[0]
     prefixes = ("v", "", f"{package}-", f"{package}_", f"{package}-v", f"{package}@", "release-", "rel_")
     tags = [f"refs/tags/{prefix}{form}" for form in (version, version.replace(".", "_")) for prefix in prefixes]
-    revisions = [*filter(None, [prober.facts(release).get("revision")]), *tags]
-    return next(filter(None, map(commits.history.find, revisions)), None)
+    return next(filter(None, map(history.find, filter(None, [revision, *tags]))), None)
 
 
-def _in_commits(
+def in_commits(
     release: Culprit, good: str | None, bad: str | None, prober: Prober, commits: CommitSearch
 ) -> list[Culprit]:
     if not good or not bad:

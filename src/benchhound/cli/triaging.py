@@ -1,0 +1,147 @@
+"""What `triage` does with its flags."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace as Flags
+from typing import Any, NoReturn
+
+import typer
+
+from benchhound.backends import choice
+from benchhound.cli import bisecting, changes, options
+from benchhound.cli.output import print_json
+from benchhound.errors import InputError, did_you_mean
+from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE
+from benchhound.plan import workloads
+from benchhound.report import as_json
+from benchhound.report import triage as report
+from benchhound.report.changes import document
+from benchhound.report.progress import Progress
+from benchhound.store import files
+from benchhound.store.run_directory import REPORT
+from benchhound.store.where import Where
+from benchhound.workflows import check
+from benchhound.workflows.triage import session
+from benchhound.workflows.triage.rounds import software_of
+from benchhound.workflows.triage.software import Search
+
+_INTERRUPTED = 130
+# The end of each --good- and --bad- flag, and the flag that says the same for both sides.
+_SIDED = {"host": "hosts", "python": "python", "container": "container"}
+_FOR_CONTAINERS = ("container_runtime", "container_args")
+
+
+def start(flags: Flags) -> NoReturn:
+    question = _question(flags)
+    if flags.dry_run:
+        _show_plan(question, flags.json)
+    directory = files.output_directory(flags.output_dir)
+    if taken := [name for name in session.WRITES if (directory / name).exists()]:
+        raise InputError(f"{directory} already has '{taken[0]}'. Choose another -o.")
+    with Progress() as progress:
+        progress.say(f"Running {len(question.places)} combinations in rounds, into {directory}")
+        try:
+            result = session.triage(question, directory, progress)
+        except KeyboardInterrupt:
+            progress.say(f"Interrupted. What was measured is in {directory}")
+            raise typer.Exit(_INTERRUPTED) from None
+    if flags.json:
+        print_json(report.to_json(result))
+    else:
+        document.show(report.describe(result), [directory / REPORT])
+    raise typer.Exit(0 if result.is_found else 3)
+
+
+def _question(flags: Flags) -> session.Question:
+    places, varied = _places(flags)
+    settings = options.settings(flags.params, **{name: getattr(flags, name) for name in bisecting.MODEL_FLAGS})
+    limits = {"device": flags.device, "repeat": flags.repeat, "timeout": flags.timeout}
+    request = workloads.request(flags.benchmarks or [], settings, command=flags.command, **limits)
+    criteria = changes.criteria(flags.metric, flags.higher, flags.lower, None, flags.threshold)
+    criteria.require_declared(request.workloads)
+    if flags.level not in check.LEVELS:
+        raise InputError(f"--level is one of {', '.join(check.LEVELS)}.{did_you_mean(flags.level, check.LEVELS)}")
+    return session.Question(request, places, varied, criteria, flags.level, flags.device, _search(flags, varied))
+
+
+def _places(flags: Flags) -> tuple[dict[str, Where], tuple[str, ...]]:
+    for end, shared in _SIDED.items():
+        if getattr(flags, shared) is not None and (given := bisecting.spell(flags, f"good_{end}", f"bad_{end}")):
+            raise InputError(f"--{shared} is for both sides, so it does not go with {given[0]}.")
+    if given := bisecting.spell(flags, "drain", "cordon"):
+        raise InputError(f"triage takes no node out of service. Use {given[0]} with `benchhound check`.")
+    good, bad, node, software = (
+        _place(flags, *sides) for sides in (("good", "good"), ("bad", "bad"), ("bad", "good"), ("good", "bad"))
+    )
+    varied = tuple(name for name, place in ((NODE, node), (SOFTWARE, software)) if place != good)
+    if not varied:
+        raise InputError(
+            "The good and the bad place are the same. "
+            "Give --good-host and --bad-host, --good-python and --bad-python, or all four."
+        )
+    if good.kubernetes and good.container != software.container:
+        raise InputError("A node's GPUs serve one pod at a time, so two images cannot take turns under --kubernetes.")
+    between = {NODE: node, SOFTWARE: software} if len(varied) > 1 else {}
+    return {GOOD: good, **between, BAD: bad}, varied
+
+
+def _place(flags: Flags, node_side: str, software_side: str) -> Where:
+    """A side that is left out is the same as the other."""
+    chosen: dict[str, Any] = {}
+    spelt = {}
+    for side, ends in ((node_side, ["host"]), (software_side, ["python", "container"])):
+        if not bisecting.spell(flags, *(f"{side}_{end}" for end in ends)):
+            side = "bad" if side == "good" else "good"
+        for end in ends:
+            if (value := getattr(flags, f"{side}_{end}")) is not None:
+                chosen[_SIDED[end]], spelt[f"--{_SIDED[end]}"] = value, f"--{side}-{end}"
+    if "container" not in chosen and (flags.good_container or flags.bad_container):  # the other side's alone
+        chosen |= dict.fromkeys([*_FOR_CONTAINERS, *["start_timeout"] * (not flags.slurm)])
+    try:
+        where: Where = flags.locate(**chosen)
+    except InputError as error:
+        first, _, rest = str(error).partition(" ")
+        raise InputError(f"{spelt.get(first.rstrip(':'), first)} {rest}") from None
+    if len(names := choice.names(where)) > 1:
+        flag = spelt.get("--hosts", "--hosts or --inventory")
+        raise InputError(f"{flag} names {len(names):,} nodes. Give one to --good-host, and one to --bad-host.")
+    return where
+
+
+def _search(flags: Flags, varied: tuple[str, ...]) -> Search:
+    if (given := bisecting.spell(flags, "build", "preset", "good", "bad")) and not flags.repo:
+        raise InputError(f"{given[0]} goes with --repo.")
+    if flags.repo and (
+        SOFTWARE not in varied or bisecting.spell(flags, "container", "good_container", "bad_container")
+    ):
+        raise InputError(
+            "--repo needs --good-python and --bad-python, in no container. To search commits alone, use `bisect`."
+        )
+    if (flags.good is None) != (flags.bad is None):
+        raise InputError("Give both --good and --bad, or neither.")
+    sources = (
+        bisecting.sources(Flags(**vars(flags), with_repo=None, with_build=None, incremental=False))
+        if flags.repo
+        else None
+    )
+    ends = sources.history.ends(flags.good, flags.bad) if sources and flags.good else None
+    spelt = [*(flags.benchmarks or []), *bisecting.spell(flags, "command", "params", *bisecting.MODEL_FLAGS, "timeout")]
+    spelt += bisecting.spell(
+        flags, "inventory", "ssh_config", "host_username", "private_key", "slurm", "partition", "gres"
+    )
+    spelt += bisecting.spell(flags, "device") * (flags.device != "auto")
+    return Search(sources, ends, flags.timeout is None, spelt)
+
+
+def _show_plan(question: session.Question, json: bool) -> NoReturn:
+    cases = [
+        {**case, "combination": name, "software": software_of(where)}
+        for name, where in question.places.items()
+        for case in as_json.dry_run(question.request.workloads, choice.names(where))["cases"]
+        if not case["repeat"]
+    ]
+    if json:
+        print_json({"cases": cases})
+    else:
+        print("\n".join("{combination}  {node}  {software}  {benchmark}".format(**case) for case in cases))
+    raise typer.Exit

@@ -1,0 +1,1 @@
+"""Node or software? Measure the combinations in rounds, then look further into whichever is to blame."""

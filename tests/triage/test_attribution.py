@@ -1,0 +1,87 @@
+"""The decision, on made-up runs."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchhound.judge.changes.sides import Subject
+from benchhound.judge.changes.statuses import Standing, Status
+from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE, obstacle
+from benchhound.record import DeviceInfo, Outcome, Record
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
+from triage_accuracy import BUDGET, FAULTS, simulate, triage
+
+NAMES = (GOOD, NODE, SOFTWARE, BAD)
+OK, FAILED = Status(Standing.PASSED, "ok"), Status(Standing.FAILED, "error: no")
+
+
+def decide(*levels, better="lower", names=NAMES, **others):
+    def runs(level):
+        return [level if isinstance(level, Status) else level * (1 + at % 3 / 1e3) for at in range(BUDGET)]
+
+    metrics = {"time": levels, **others}
+    return triage(
+        {
+            name: {Subject(metric, better=better): runs(own[at]) for metric, own in metrics.items()}
+            for at, name in enumerate(NAMES)
+            if name in names
+        }
+    )[0]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_it_is_seldom_wrong_and_where_the_noise_allows_it_is_right(name):
+    shares = simulate(FAULTS[name], trials=30, seed=1)
+    assert shares["wrong"] <= 0.03
+    assert shares["right"] >= (0.7 if "10% noise" in name else 0.9)
+
+
+@pytest.mark.parametrize(
+    ("levels", "cause"),
+    [
+        ((100, 104, 150, 156), "software"),  # healthy nodes differ a little
+        ((100, 120, 300, 360), "both"),  # a fifth is no little, whatever stands beside it
+        ((100, 112, 100, 300), "interaction"),  # the node alone explains almost none of it
+        ((100, 200, 200, 200), "both"),  # either is enough
+        ((100, 70, 200, 140), "software"),  # a faster node is no fault
+        ((100, 100, 103, 103), "not_reproduced"),
+        ((100, 50, 50, 25), "not_reproduced"),
+        ((OK, FAILED, OK, FAILED), "node"),
+        ((FAILED, FAILED, FAILED, FAILED), "not_reproduced"),
+    ],
+)
+def test_what_counts_as_a_part_of_the_fault(levels, cause):
+    assert decide(*levels).possible == [cause]
+
+
+def test_a_small_change_in_another_metric_does_not_accuse_the_node():
+    assert decide(100, 100, 200, 200, other=(100, 107, 100, 107)).cause == "software"
+    assert decide(100, 100, 200, 200, other=(100, 150, 100, 150)).cause == "both"
+
+
+def test_a_missing_combination_leaves_open_what_it_would_have_shown():
+    shown = decide(100, 100, 200, 200, names=(GOOD, SOFTWARE, BAD))
+    assert (shown.cause, shown.possible, shown.settled) == ("software", ["software", "both"], True)
+    assert decide(100, 200, 100, 200, names=(GOOD, BAD)).cause is None
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([50, 100, 104, 130, 200, 400]), min_size=4, max_size=4), st.floats(1e-6, 1e6))
+def test_units_direction_and_which_is_which_change_nothing(levels, unit):
+    good, node, software, bad = levels
+    cause = decide(*levels).cause
+    assert decide(*(unit / each for each in levels), better="higher").cause == cause
+    assert decide(good, software, node, bad).cause == {"node": "software", "software": "node"}.get(cause, cause)
+
+
+def test_a_missing_file_is_an_obstacle_unless_it_is_the_fault():
+    def record(cause):
+        return Record("case", "command", "n", DeviceInfo("cpu"), Outcome.ERROR if cause else Outcome.OK, cause=cause)
+
+    missing, crash, passed = record("missing_file"), record("signal"), record("")
+    assert obstacle([missing], [crash]) and obstacle([crash], [passed])
+    assert not (obstacle([missing], [missing]) or obstacle([crash], [missing]) or obstacle([passed, missing], [crash]))
