@@ -60,7 +60,9 @@ def on_kubernetes(
     return Where(kubernetes=kubernetes, take_out=cordon)
 
 
-def in_container(where: Where, image: str | None, runtime: str | None = None, args: str | None = None) -> Where:
+def in_container(
+    where: Where, image: str | None, runtime: str | None = None, args: str | None = None, flag: str = "--container"
+) -> Where:
     given = {"--container-runtime": runtime, "--container-args": args}
     if image is None:
         _refuse(given, "goes with --container IMAGE.")
@@ -68,7 +70,7 @@ def in_container(where: Where, image: str | None, runtime: str | None = None, ar
             raise InputError("--kubernetes needs --container IMAGE, any image that has Python and torch.")
         return where
     if not _IMAGE.fullmatch(image):
-        raise InputError(f"--container {image[:100]!r} is not the name of an image, or a path to one.")
+        raise InputError(f"{flag} {image[:100]!r} is not the name of an image, or a path to one.")
     if where.kubernetes:
         _refuse(given, "does not apply to a pod. Use --pod-template.")
         return replace(where, container=Container(image))
