@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import defaultdict
 from itertools import combinations
 from pathlib import Path
 
@@ -74,6 +75,26 @@ def test_whatever_the_results_it_ends_in_any_order_and_leaves_no_node_unjudged(s
             seen += [Trial(group, rng.choice([(), (0.3, 1), (1, 0.7), (1, 1), (3, 3)])) for group in groups]
     assert locate(nodes[::-1], seen[::-1]) == answer
     assert answer.healthy | {node for fault in answer.faults for node in fault.nodes} == set(nodes)
+
+
+@pytest.mark.parametrize(("scatter", "speed", "needed"), [(0, 0.7, 3), (0.2, 0.7, None), (0.2, 0.5, 5)])
+def test_unsteady_hosts_need_stronger_evidence(scatter, speed, needed):
+    nodes, seen = "abcd", []
+    while (answer := locate(nodes, seen)).rounds:
+        groups = [group for groups in answer.rounds for group in groups]
+        seen += [Trial(group, (speed if group == ("a", "b") else 1,), scatter) for group in groups]
+    assert [len(fault.trials) for fault in answer.faults] == [needed] * bool(needed)
+
+
+@pytest.mark.parametrize(("speed", "outcome"), [(0, Outcome.ERROR), (0.4, Outcome.LOST)])
+def test_a_group_that_is_only_slow_as_a_whole_fails_no_node(speed, outcome):
+    fleet = Fleet(16, {tuple(Fleet(4).nodes): speed})
+    own = {node: Case(node, node, 0, DeviceInfo("cpu")) for node in fleet.nodes}
+    results = trials.results(own, Workload("network"), search(fleet, random.Random(0))[0], defaultdict(list))
+    assert [(each.outcome, each.cause) for each in results] == [
+        *[(outcome, "ambiguous_network")] * 4,
+        *[(Outcome.OK, "")] * 12,
+    ]
 
 
 def test_a_trial_that_a_node_could_not_join_counts_for_nothing():

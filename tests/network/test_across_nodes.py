@@ -174,12 +174,12 @@ def test_a_node_that_is_cut_off_is_named(hound, fabric_rig):
 
 
 def test_check_names_a_slow_link_in_its_verdict_and_reports(hound, fabric_rig):
-    # Burning four hosts that share two cores would take a minute, and is tested elsewhere.
+    # Burning three hosts that share two cores would take a minute, and is tested elsewhere.
     lighter = "from benchhound.workflows import check; check.LEVELS['quick'] = []; import benchhound.__main__"
     hound.argv = [sys.executable, "-I", "-c", lighter]
-    with fabric_rig.slowed("n3", towards="n5"):
-        result = hound("check", "-d", "cpu", *fabric_rig.attach(hound, "n2", "n3", "n4", "n5"), "-o", "run", "--json")
-    assert (result.status, blamed(result)) == (1, {"n3": ["bad_link"], "n5": ["bad_link"]}), result
-    assert "The link between n3 and n5 is bad" in (hound.folder / "run/report.html").read_text()
+    with fabric_rig.slowed("n3", towards="n4"):
+        result = hound("check", "-d", "cpu", *fabric_rig.attach(hound, "n2", "n3", "n4"), "-o", "run", "--json")
+    assert (result.status, blamed(result)) == (1, {"n3": ["bad_link"], "n4": ["bad_link"]}), result
+    assert "The link between n3 and n4 is bad" in (hound.folder / "run/report.html").read_text()
     rows = map(json.loads, (hound.folder / "run/results-summary.jsonl").read_text().splitlines())
-    assert [row["node"] for row in rows if row["network/return_code"]] == ["n3", "n5"]
+    assert [row["node"] for row in rows if row["network/return_code"]] == ["n3", "n4"]

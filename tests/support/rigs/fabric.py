@@ -13,7 +13,7 @@ import pytest
 from support.cli import require
 from support.rigs.ssh import Hosts
 
-NODES = ["n2", "n3", "n4", "n5"]
+NODES = ["n2", "n3", "n4"]
 # So far below what the processor can do that a busy machine hardly changes it.
 RATE, SLOW_RATE = "160mbit", "64mbit"
 _ADAPTERS = """

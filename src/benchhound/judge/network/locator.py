@@ -22,6 +22,7 @@ _STRANGERS = 3  # partners that a node tries while none is known to be healthy
 # Slow is below this share of the usual speed: between the two, the noisier the lower.
 _SURELY_SLOW, _SURELY_FINE = 0.6, 0.85
 _DEVIATIONS = 6
+_UNSTEADY = 0.1  # the scatter of hosts that are busy with other work
 _ASSUMED_SPREAD, _ENOUGH_TO_LEARN_IT = 0.04, 16
 
 
@@ -29,6 +30,7 @@ _ASSUMED_SPREAD, _ENOUGH_TO_LEARN_IT = 0.04, 16
 class Trial:
     group: Group  # sorted
     speeds: tuple[float, ...] = ()  # of each collective, per node; none if it failed or hung
+    scatter: float = 0.0  # how far the median call fell short of that speed, as a share of it
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,18 @@ class _Evidence:
     def __init__(self, nodes: list[str], trials: Iterable[Trial]) -> None:
         known = set(nodes)
         self.trials: dict[Group, list[Trial]] = {}
-        for trial in sorted(trials, key=lambda each: (each.group, each.speeds)):
+        for trial in sorted(trials, key=lambda each: (each.group, each.speeds, each.scatter)):
             if known.issuperset(trial.group):
                 self.trials.setdefault(trial.group, []).append(trial)
         best = {group: speeds for group, own in self.trials.items() if (speeds := _best(own))}
-        self.usual, self._pair_limits = _learn([speeds for group, speeds in best.items() if len(group) == 2])
+        scatters = [trial.scatter for own in self.trials.values() for trial in own if trial.speeds]
+        self._unsteady = statistics.median(scatters or [0]) > _UNSTEADY
+        pairs = [speeds for group, speeds in best.items() if len(group) == 2]
+        self.usual, self._pair_limits = _learn(pairs, self._unsteady)
         # A large group may well be slower than a pair, so it is held to what its like achieve.
         largest = max((len(group) for group in best), default=0)
-        self._group_usual, limits = _learn([best[group] for group in best if len(group) > max(2, largest - 2)])
+        large = [speeds for group, speeds in best.items() if len(group) > max(2, largest - 2)]
+        self._group_usual, limits = _learn(large, self._unsteady)
         self._group_limits = tuple(map(min, limits, self._pair_limits))
         self.good = {group for group, speeds in best.items() if self._is_good(group, speeds)}
         self.healthy = frozenset(node for group in self.good for node in group)
@@ -93,9 +99,9 @@ class _Evidence:
         return Fault(kind, nodes, trials, min((a / b for a, b in zip(best, usual, strict=False)), default=None))
 
     def is_sure(self, groups: Iterable[Group]) -> bool:
-        """After three bad trials, or two failures, which are clearer and cost a time-out each."""
+        """After three bad trials, or five among unsteady hosts, or two failures, which cost a time-out each."""
         trials = [trial for group in groups for trial in self.trials[group]]
-        return len(trials) >= 3 or sum(not trial.speeds for trial in trials) >= 2
+        return len(trials) >= (5 if self._unsteady else 3) or sum(not trial.speeds for trial in trials) >= 2
 
     def _is_good(self, group: Group, speeds: tuple[float, ...]) -> bool:
         limits = self._pair_limits if len(group) == 2 else self._group_limits
@@ -106,7 +112,7 @@ def _best(trials: list[Trial]) -> tuple[float, ...]:
     return tuple(map(max, zip(*(trial.speeds for trial in trials if trial.speeds), strict=True)))
 
 
-def _learn(speeds: list[tuple[float, ...]]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _learn(speeds: list[tuple[float, ...]], unsteady: bool) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """For each collective, the usual speed and the least that is good. It holds while an eighth of them are good."""
     usual, limits = [], []
     for values in zip(*speeds, strict=True):
@@ -116,7 +122,8 @@ def _learn(speeds: list[tuple[float, ...]]) -> tuple[tuple[float, ...], tuple[fl
         spread = 1.4826 * statistics.median(abs(value / middle - 1) for value in fast)
         spread = spread if len(fast) >= _ENOUGH_TO_LEARN_IT else max(spread, _ASSUMED_SPREAD)
         usual.append(middle)
-        limits.append(middle * min(_SURELY_FINE, max(_SURELY_SLOW, 1 - _DEVIATIONS * spread)))
+        share = 0 if unsteady else 1 - _DEVIATIONS * spread
+        limits.append(middle * min(_SURELY_FINE, max(_SURELY_SLOW, share)))
     return tuple(usual), tuple(limits)
 
 

@@ -39,15 +39,16 @@ def teams(records: Iterable[Record]) -> Teams:
 
 
 def read(attempts: Teams) -> list[Trial]:
-    return [Trial(group, _speeds(own)) for group, each in attempts.items() for own in each]
+    return [_trial(group, own) for group, each in attempts.items() for own in each]
 
 
-def _speeds(records: list[Record]) -> tuple[float, ...]:
-    """The upper quartile, since a busy host slows some calls and a bad link slows them all."""
+def _trial(group: Group, records: list[Record]) -> Trial:
+    """Its speed is the upper quartile, since a busy host slows some calls and a bad link slows them all."""
     if any(record.outcome is not Outcome.OK for record in records):
-        return ()
-    samples = [sorted(records[0].metrics[name].samples) for name in METRICS]
-    return tuple(each[len(each) * 3 // 4] for each in samples)
+        return Trial(group)
+    samples = [sorted(records[0].metrics[name].samples) for name in METRICS]  # every node has the slowest rank's
+    speeds = tuple(each[len(each) * 3 // 4] for each in samples)
+    return Trial(group, speeds, max(1 - each[len(each) // 2] / top for each, top in zip(samples, speeds, strict=True)))
 
 
 def results(own: Mapping[str, Case], workload: Workload, answer: Answer, attempts: Teams) -> list[Record]:
@@ -62,13 +63,15 @@ def results(own: Mapping[str, Case], workload: Workload, answer: Answer, attempt
     found = []
     for node, case in own.items():
         problem = None if node in answer.healthy else NO_PARTNER
-        best = max(tried[node], key=lambda each: _speeds([each]), default=None)
+        best = max(tried[node], key=lambda each: _trial((), [each]).speeds, default=None)
         log = best.log if best else ""
         if faults[node]:
             first = faults[node][0]
             message = " ".join(_describe(fault, node, answer, attempts) for fault in faults[node][:3])
             message += f" It has {len(faults[node]) - 3} more bad links." if faults[node][3:] else ""
-            problem = Problem(Outcome.ERROR, _CAUSES[first.kind], message)
+            # A group that is only slow as a whole may just be congested, and its nodes have done nothing wrong.
+            is_open = first.kind == "ambiguous" and first.share is not None
+            problem = Problem(Outcome.LOST if is_open else Outcome.ERROR, _CAUSES[first.kind], message)
             log = next((each.log for each in _evidence(first, attempts) if each.node == node), log)
         details: dict[str, Any] = (
             {"metrics": best.metrics, "facts": best.facts, "software": best.software} if best else {}
