@@ -97,6 +97,17 @@ def test_a_group_that_is_only_slow_as_a_whole_fails_no_node(speed, outcome):
     ]
 
 
+@pytest.mark.parametrize(("speeds", "outcomes"), [({}, "wrong_answer ok ok"), ({("n0001",): 0.5}, "ok error ok")])
+def test_wrong_data_seen_once_stands_unless_a_fault_explains_it(speeds, outcomes):
+    fleet, workload = Fleet(3, speeds), Workload("network")
+    own = {node: Case(node, node, 0, DeviceInfo("cpu")) for node in fleet.nodes}
+    problems = [Problem(Outcome.WRONG_ANSWER, "wrong_result", ""), Problem(Outcome.LOST, "partner_failed", "")]
+    pair = teams.of_round(own, 0, [tuple(fleet.nodes[:2])])
+    attempts = trials.teams(Record.of(case, workload, each) for case, each in zip(pair, problems, strict=True))
+    results = trials.results(own, workload, search(fleet, random.Random(0))[0], attempts)
+    assert [each.outcome for each in results] == outcomes.split()
+
+
 def test_a_trial_that_a_node_could_not_join_counts_for_nothing():
     own = {node: Case(node, node, 0, DeviceInfo("cpu")) for node in "abcd"}
     partner = Problem(Outcome.LOST, "partner_failed", "")

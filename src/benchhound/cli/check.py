@@ -21,7 +21,7 @@ def check(
         typer.Option(
             metavar="KEY=VALUE|FILE",
             help="What should be there: gpus, gpu_model, nvlinks, pcie_width, pcie_generation, ib_ports, ib_rate, "
-            "BENCHMARK/METRIC (a limit) or skip (health checks). Repeat it, or name a YAML file of these.",
+            "BENCHMARK/METRIC (a limit) or skip (health checks, network). Repeat it, or name a YAML file of these.",
         ),
     ] = None,
     device: options.Device = "auto",

@@ -60,6 +60,7 @@ def results(own: Mapping[str, Case], workload: Workload, answer: Answer, attempt
     for group, each in attempts.items():
         for record in (record for records in each for record in records) if len(group) == 2 else ():
             tried[record.node].append(record)
+    wrong = _unexplained_wrong_answers(answer, attempts)
     found = []
     for node, case in own.items():
         problem = None if node in answer.healthy else NO_PARTNER
@@ -73,11 +74,24 @@ def results(own: Mapping[str, Case], workload: Workload, answer: Answer, attempt
             is_open = first.kind == "ambiguous" and first.share is not None
             problem = Problem(Outcome.LOST if is_open else Outcome.ERROR, _CAUSES[first.kind], message)
             log = next((each.log for each in _evidence(first, attempts) if each.node == node), log)
+        if node in wrong and not (problem and problem.outcome.failed):
+            problem, log = Problem(Outcome.WRONG_ANSWER, wrong[node].cause, wrong[node].message), wrong[node].log
         details: dict[str, Any] = (
             {"metrics": best.metrics, "facts": best.facts, "software": best.software} if best else {}
         )
         found.append(Record.of(case, workload, problem, log=log, **details))
     return found
+
+
+def _unexplained_wrong_answers(answer: Answer, attempts: Teams) -> dict[str, Record]:
+    """A good trial clears a slow one, but wrong data stands even if it never comes again."""
+    return {
+        record.node: record
+        for group, each in attempts.items()
+        for records in each
+        for record in records
+        if record.outcome is Outcome.WRONG_ANSWER and not any({*group} >= {*fault.nodes} for fault in answer.faults)
+    }
 
 
 def _describe(fault: Fault, node: str, answer: Answer, attempts: Teams) -> str:
