@@ -126,6 +126,11 @@ def test_ranks_over_nccl():
         assert (heard["outcome"], heard["message"], heard["facts"].get("backend")) == ("ok", "", "nccl")
 
 
+def test_the_network_trial_over_nccl(hound):
+    record = hound("run", "network", "--pattern", "all-nodes", "--processes", len(real_gpus()), "--json").record
+    assert (record["outcome"], record["message"], record["facts"].get("backend")) == ("ok", "", "nccl")
+
+
 def test_the_quick_check_passes(hound):
     result = hound("check", "--level", "quick", "--json")
     assert [
