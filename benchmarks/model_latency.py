@@ -26,7 +26,7 @@ from benchhound.benchmarks.models.building import build  # noqa: E402
 from benchhound.node import device  # noqa: E402
 
 TARGET = 0.02
-STEPS = 30 if GPUS else 3
+STEPS = 30 if GPUS else 5
 ROWS = ["resnet18:eval:2", "mobilenet_v2:train:2", "hf_DistilBert:eval:1"]
 if GPUS:
     ROWS = ["resnet50:eval:64", "mobilenet_v2:train:96", "hf_Bert:train:4"]
@@ -53,7 +53,7 @@ def ratios(name, test, batch, pairs, clock):
         return 1e3 * timer.blocked_autorange(min_run_time=STEPS * seconds).median
 
     def by_benchhound():
-        return ours(name, "latency", f"test={test}", "precision=fp32", "num_warmup=1", f"num_steps={STEPS}")
+        return ours(name, "latency", f"test={test}", "precision=fp32", "num_warmup=3", f"num_steps={STEPS}")
 
     seconds = by_benchhound() / 1e3
     measured = alternate(by_benchhound, by_hand, pairs)

@@ -153,12 +153,24 @@ def test_a_network_that_magnifies_rounding_passes_and_is_still_checked(monkeypat
     assert faulty.facts["first_diverging_module"] == "60 (Linear)"
 
 
-@pytest.mark.parametrize(("scale", "status"), [(1, "pass"), (1.05, "fail_accuracy")])
+@pytest.mark.parametrize(("scale", "status"), [(1, "pass"), (3, "fail_accuracy")])
 def test_a_module_that_magnifies_its_own_rounding(monkeypatch, scale, status):
     wrong = unless_fp64(lambda output: output * scale)
     heard = checked(monkeypatch, spoiling("blocks.1.act", lambda x: wrong((x * 300).sin())), "precision=bf16")
     assert heard.metrics["accuracy"] == status, heard.message
     assert heard.metrics["accuracy_error"] > 0.03
+
+
+@pytest.mark.parametrize(("rows", "sensitive"), [(2, None), (64, ["1 (BatchNorm1d)"])])
+def test_a_batch_norm_over_few_or_close_values_is_no_fault(monkeypatch, rows, sensitive):
+    def make():
+        layers = nn.Sequential(nn.Linear(WIDTH, 256), nn.BatchNorm1d(256), nn.Linear(256, CLASSES))
+        nn.init.constant_(layers[0].bias, 20)
+        return layers
+
+    heard = checked(monkeypatch, lambda _: None, "test=train", "precision=bf16", make=make, shape=(rows, WIDTH))
+    assert verdict(heard) == ("pass", "ok"), heard.message
+    assert heard.facts.get("sensitive_modules") == sensitive
 
 
 class Awkward(nn.Module):

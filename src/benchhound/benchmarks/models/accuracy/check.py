@@ -23,6 +23,7 @@ from benchhound.record import Outcome
 
 _AS_GOOD = 3  # times the eager error, as in TorchBench
 _MAGNIFIED = 5  # times what rounding did in one try, which for a small tensor is partly luck
+_NOISE = 8  # roundings
 _SHAKES = 4
 _GRADIENT = "gradient of "
 
@@ -97,16 +98,28 @@ class _Check:
         self, trail: shadow.Trail, followed: Results, stretches: list[shadow.Stretch], bounds: Errors
     ) -> tuple[list[shadow.Stretch], Errors]:
         """A module can magnify its own rounding, as a sum that nearly cancels does. Rounding in fp64 then shows it."""
-        others, allowed = list[shadow.Stretch](), self._precision.tolerance.forward
-        rounded = self._trials.in_fp64(
-            lambda: reference.Rounding(self._precision.computes_in),
-            lambda: shadow.following(self._model.module, trail, others),
-        )
-        unavoidable = {name: error for name, error in rounded.errors(followed).items() if error < math.inf}
-        self._ctx.note(rounding_error=_summary(unavoidable))
-        if len(others) == len(stretches):
-            stretches = [other if other.error <= allowed < one.error else one for one, other in zip(stretches, others)]
-        return stretches, {name: max(bound, _MAGNIFIED * unavoidable.get(name, 0)) for name, bound in bounds.items()}
+        module, others, tolerance = self._model.module, list[shadow.Stretch](), self._precision.tolerance
+
+        def widened(times: float, errors: Errors) -> Errors:
+            finite = {name: error for name, error in errors.items() if error < math.inf}
+            return {name: max(bound, times * finite.get(name, 0)) for name, bound in bounds.items()}
+
+        rounding = reference.Rounding(self._precision.computes_in)
+        rounded = self._trials.in_fp64(lambda: rounding, lambda: shadow.following(module, trail, others))
+        bounds = widened(_MAGNIFIED, rounded.errors(followed))
+        if len(others) != len(stretches):
+            return stretches, bounds
+        stretches = [two if two.error <= tolerance.forward < one.error else one for one, two in zip(stretches, others)]
+        if not any(tolerance.forward < each.error < math.inf for each in stretches):
+            return stretches, bounds
+
+        # Within one kernel, rounding cannot be copied. But it does no more than a few roundings of the input would.
+        noisy = self._trials.in_fp64(lambda: shadow.following(module, trail, others, _NOISE * tolerance.rounding))
+        sensitive = [one for one, two in zip(stretches, others) if tolerance.forward < one.error < two.error / 2]
+        if len(others) != len(stretches) or not sensitive:
+            return stretches, bounds
+        self._ctx.note(sensitive_modules=list(dict.fromkeys(each.module for each in sensitive)))
+        return [each for each in stretches if each not in sensitive], widened(1, noisy.errors(followed))
 
     def _check_compiled(self, eager_errors: Errors, right: Results) -> dict[str, object]:
         options, module = self._options, self._model.module

@@ -64,8 +64,10 @@ def recording(root: torch.nn.Module, trail: Trail, room: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def following(root: torch.nn.Module, trail: Trail, stretches: list[Stretch]) -> Iterator[None]:
+def following(root: torch.nn.Module, trail: Trail, stretches: list[Stretch], noise: float = 0) -> Iterator[None]:
+    """`noise` disturbs each value that is taken over by about that share of itself."""
     stretches.clear()
+    generator = torch.Generator().manual_seed(0)
     left = {place: deque(visits) for place, visits in trail.items()}
 
     def visit(place: Place, module: str, found: list[torch.Tensor]) -> None:
@@ -80,6 +82,8 @@ def following(root: torch.nn.Module, trail: Trail, stretches: list[Stretch]) -> 
                 stretches.append(Stretch(module, error, overflows))
             if 0 not in ours.stride():
                 ours.copy_(theirs)
+                if noise and ours.is_floating_point():
+                    ours.mul_(1 + noise * torch.randn(ours.shape, generator=generator).to(ours))
 
     with _visiting(root, visit):
         yield

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_map
 
 from benchhound import Context
@@ -23,6 +24,7 @@ from benchhound.node import endings
 # In fp16, gradients underflow unless the loss is scaled up, and overflow if it is scaled too far.
 _LOSS_SCALES = (4096.0, 256.0, 16.0, 1.0, 1 / 16, 1 / 256)
 _LARGEST_GRADIENT = 4096  # a sixteenth of fp16's range, since the other runs' gradients must fit too
+_FEWEST_TO_NORMALISE = 16  # values a channel: the spread of fewer can be all rounding
 _WANTS_TRAINING = re.compile(r"training mode|\.train\(\)")
 _UNWATCHED: AbstractContextManager[Any] = contextlib.nullcontext()
 
@@ -56,11 +58,23 @@ class Trials:
         for module in model.module.modules() if train else ():
             if isinstance(module, torch.nn.RNNBase):  # cuDNN's backward pass needs the training mode
                 module.train().dropout = 0.0
-            elif isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            elif isinstance(module, _BatchNorm):
                 module.train()
 
     def first(self) -> Results:
         """Also settles what the later runs share."""
+
+        def spare(norm: torch.nn.Module, given: tuple[torch.Tensor, ...]) -> None:
+            if given and given[0].dim() > 1 and given[0].numel() < _FEWEST_TO_NORMALISE * given[0].shape[1]:
+                norm.training = False
+
+        with contextlib.ExitStack() as hooks:
+            for module in self._model.module.modules():
+                if isinstance(module, _BatchNorm):
+                    hooks.enter_context(module.register_forward_pre_hook(spare))
+            return self._in_a_mode_that_works()
+
+    def _in_a_mode_that_works(self) -> Results:
         try:
             return self._with_a_fitting_scale()
         except (AssertionError, ValueError, RuntimeError) as error:
