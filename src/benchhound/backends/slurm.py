@@ -9,10 +9,10 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from benchhound.backends import clients, containers, local
-from benchhound.backends.backend import Backend, Route, agent_command, lost, tied
+from benchhound.backends.backend import Backend, Route, agent_command, lost
 from benchhound.backends.clients import Refused
 from benchhound.errors import InputError
 from benchhound.plan import hosts
@@ -21,7 +21,7 @@ from benchhound.store.where import Where
 
 # The job lasts as long as this program, which waits for a line from the controller. If none comes the controller was
 # killed, and the agents get a moment to remove their files before Slurm kills them.
-_HOLDER = ("/bin/sh", "-c", 'trap "" TERM; echo "holding $SLURM_JOB_ID"; read -r _ || sleep 3')
+_HOLDER = ("/bin/sh", "-c", 'echo "holding $SLURM_JOB_ID"; read -r _ || sleep 3')
 # This interpreter if the node has it too. No shared file system is assumed.
 _THIS_PYTHON = ("/bin/sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable)
 # A job's variables are defaults for srun's flags, and would give a step its tasks, labels or terminal.
@@ -135,10 +135,12 @@ class Slurm(Backend):
         usable = [node for node in named if node not in self._absent]
         if named and not usable:
             return
-        argv = [*tied(), "salloc", *self._flags(usable), *_HOLDER]
+        argv = ["salloc", *self._flags(usable), *_HOLDER]
         pipe = subprocess.PIPE
         self._salloc = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True)
-        if why_not := self._wait(self._salloc):
+        with _ended_if_we_die(self._salloc.pid):
+            why_not = self._wait(self._salloc)
+        if why_not:
             self.__exit__()
             self._say(why_not)
             self._absent |= dict.fromkeys(usable, lost("not_scheduled", why_not))
@@ -179,6 +181,17 @@ class Slurm(Backend):
         with contextlib.suppress(Refused):
             reason = queued and clients.call(["squeue", "--noheader", f"--jobs={queued}", "--format=%r"]).strip()
         return f"Slurm gave no nodes in {self.where.start_seconds:g} s: {reason or 'it did not answer'}."
+
+
+@contextlib.contextmanager
+def _ended_if_we_die(pid: int) -> Iterator[None]:
+    """For a salloc that is still queueing. Later, a signal would have Slurm kill the agents before they clean up."""
+    argv = ["/bin/sh", "-c", 'read -r _ || kill "$0"', str(pid)]
+    guard = subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield
+    finally:
+        guard.communicate(b"\n")
 
 
 def nodes_of(job: str) -> dict[str, str]:

@@ -22,6 +22,7 @@ NODES = {
 # Without the feature gate, the API server would turn kubectl's WebSocket into SPDY on its way to the stand-in.
 _START = """
 exec 2>servers.log
+export GOGC=400  # fewer collections, for less CPU time
 etcd --data-dir /run/etcd --unsafe-no-fsync --listen-peer-urls http://127.0.0.1:2380 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 &
 kube-apiserver --etcd-servers http://127.0.0.1:2379 --tls-cert-file tls.crt --tls-private-key-file tls.key \
@@ -41,7 +42,7 @@ class Kubernetes:
         for program in ("etcd", "kube-apiserver", "kube-scheduler", "kubectl", "openssl"):
             require(program)
         self.box, self.folder = Box(folder), folder
-        self.env = {"KUBECONFIG": str(folder / "kubeconfig"), "KUBECACHEDIR": str(folder / "cache")}
+        self.env = {"KUBECONFIG": str(folder / "kubeconfig"), "KUBECACHEDIR": str(folder / "cache"), "GOGC": "off"}
 
     def start(self):
         subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]

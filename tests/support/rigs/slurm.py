@@ -29,7 +29,7 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 KillWait=2
-SlurmdTimeout=45
+SlurmdTimeout=30
 ReturnToService=2
 MpiDefault=none
 MailProg=/bin/true
