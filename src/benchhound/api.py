@@ -66,7 +66,7 @@ def check(
 
 def load(run: PathLike) -> Result:
     """A stored run, as `run` or `check` returned it."""
-    stored = RunDirectory(Path(run))
+    stored = RunDirectory(Path(run)).warned()
     return _with_samples(verdict_of_run(stored), stored.path)
 
 

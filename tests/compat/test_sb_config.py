@@ -305,7 +305,7 @@ BAD_FILES = {
     "deep through its aliases": "superbench: &a {var: *a}",
     "more than 100,000 values": _laughs("*v{}"),
     "expands to more values": _laughs("'${{superbench.var.v{}}}'") + "  enable: ${superbench.var.v9}",
-    "c.yaml:3 is not valid YAML: 'a' appears twice": "superbench:\n  a: 1\n  a: 2",
+    "c.yaml:3: not valid YAML: 'a' appears twice": "superbench:\n  a: 1\n  a: 2",
     "could not determine a constructor": "superbench: !!python/object/apply:os.getpid []",
     "is not a config": "- 1",
     "No benchmark is enabled": "superbench: {benchmarks: {gpu-burn: {}}}",

@@ -11,8 +11,9 @@ from support.cli import shared_data
 from support.fleets import PER_GPU, blamed, drop, fleet, scale, table
 
 from benchhound.errors import InputError
-from benchhound.judge.rules import baseline, findings, language, matching
+from benchhound.judge.rules import baseline, findings, language
 from benchhound.judge.rules.criteria import Criteria
+from benchhound.plan import regex_time
 from benchhound.store import rule_files
 from benchhound.workflows import diagnose as workflow
 
@@ -102,12 +103,12 @@ def test_a_rule_given_twice_is_refused_but_a_merge_may_override(tmp_path):
     path.write_text("superbench:\n rules:\n  a: &a {store: true, categories: x}\n  b: {<<: *a, categories: y}\n")
     assert rule_files.read(path)["b"] == {"store": True, "categories": "y"}
     path.write_text(path.read_text() + "  a: {}\n")
-    with pytest.raises(InputError, match=r":5 .*'a' appears twice"):
+    with pytest.raises(InputError, match=r":5: .*'a' appears twice"):
         rule_files.read(path)
 
 
 def test_a_pattern_that_never_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr(matching, "_PATIENCE_CPU_SECONDS", 0.1)
+    monkeypatch.setattr(regex_time, "MOST_CPU_SECONDS", 0.1)
     with pytest.raises(InputError, match="takes too long"):
         judged({"n": {"b/" + "a" * 60: 1}}, r={**SLOW, "metrics": "b/(a+)+x"})
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchhound.record import Measurement, Outcome, Problem
 
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
+_NUMBER = re.compile(r"[-+]?((\d+(?:\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
 
 
 def read_metrics(line: str, seconds: float) -> tuple[dict[str, Measurement], Problem | None]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from benchhound.errors import InputError
 from benchhound.record import OUTCOME
-from benchhound.store import torchbench_metrics
+from benchhound.store import torchbench_metrics, user_files, yaml_files
 
 
 @dataclass(frozen=True)
@@ -68,15 +66,13 @@ class _Regression:
 
 
 def read(path: Path) -> Alert:
+    data = _load(path)
     try:
-        data = _parse(path.read_bytes())
         if isinstance(data, dict) and "changes" in data:
             alert = _from_comparison(msgspec.convert(data, _Comparison))
         else:
             alert = _from_regression(msgspec.convert(data, _Regression))
-    except OSError as error:
-        raise InputError(f"--from {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         why = " ".join(str(error).split())
         raise InputError(f"--from {path} is neither `compare --json` output nor a regression YAML: {why}.") from error
     if not alert.flagged:
@@ -84,17 +80,18 @@ def read(path: Path) -> Alert:
     return alert
 
 
-def _parse(data: bytes) -> Any:
+def _load(path: Path) -> Any:
+    text = user_files.read(path, "an alert")
     try:
-        return json.loads(data)
+        return user_files.parse_json(text)
     except ValueError:
-        return yaml.load(data, yaml.BaseLoader)  # all as text: a commit such as 1234e56 is not a number
+        return yaml_files.parse(text, f"--from {path}", "an alert", as_text=True)
 
 
 def _from_comparison(comparison: _Comparison) -> Alert:
     flagged = []
     for change in comparison.changes:
-        if change.kind in ("regression", "missing"):
+        if change.kind.strip().lower() in ("regression", "missing"):
             measured = [each for each in comparison.workloads if each.benchmark == change.benchmark]
             name = change.name or (OUTCOME if change.benchmark else change.metric)
             flagged += [Flagged(name, w.benchmark, w.parameters, w.device) for w in measured] or [_from_key(name)]

@@ -20,8 +20,8 @@ def expand(text: str) -> list[str]:
     if re.search(r"\[\w+:\w+", text):
         raise ValueError("write a range with a dash, as in gpu[01-64]")
     # Counted first, since ClusterShell holds every number of a range.
-    terms = re.findall(r"(?:\[[^\]]*\]|[^,!&^])+", text)
-    require_few(sum(math.prod(map(_size, re.findall(r"\[([^\]]*)\]", term))) for term in terms))
+    terms = re.findall(r"(?:\[[^\[\]]*\]|[^,!&^])+", text)
+    require_few(sum(math.prod(map(_size, re.findall(r"\[([^\[\]]*)\]", term))) for term in terms))
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
     try:

@@ -36,19 +36,14 @@ def from_library(given: str) -> Found:
 
 
 def _from_config(path: Path) -> Found:
-    from benchhound.store.results import open_text
+    from benchhound.store import user_files
 
     file = path if path.suffix == ".json" else path / "config.json"
-    with open_text(file) as opened:
-        text = opened.read()
-    try:
-        config = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not valid JSON: {error}.") from error
+    config = user_files.read_json(file, "a model's config")
     if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
         raise InputError(f"{file} has no 'model_type', so it is not a transformers config.")
     source, name = f"hf:{path}", file.resolve().parent.name if file.name == "config.json" else file.stem
-    return _spec(f"hf:{name}", source, catalogue.from_library(source)), parcel.send(source, text)
+    return _spec(f"hf:{name}", source, catalogue.from_library(source)), parcel.send(source, json.dumps(config))
 
 
 def from_file(path: Path, code: bytes, asked: str) -> Found | None:

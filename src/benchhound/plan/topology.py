@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchhound.errors import InputError
 from benchhound.record import Inventory
+from benchhound.store import user_files
 
 _DEVICE = re.compile(r'(?:Switch|Ca|Rt)\s+\d+\s+"(\w-([0-9a-f]{16}))"')
 _PORT = re.compile(r'\[\d+\][^"#]*"(\w-[0-9a-f]{16})"\[\d+\]')
@@ -27,7 +28,7 @@ def read_fabric(path: Path) -> dict[str, Device]:
     """Switches and adapters by name, such as S-0002c90300a1b2c3, in the file's order."""
     devices: dict[str, Device] = {}
     current, image = Device(()), []
-    for line in _lines(path):
+    for _, line in user_files.lines(path, "ibnetdiscover's output"):
         if found := _IMAGE.match(line):
             image = [int(found[1], 16)]
         elif found := _DEVICE.match(line):
@@ -43,13 +44,16 @@ def read_fabric(path: Path) -> dict[str, Device]:
 def read_adapters(path: Path) -> dict[int, str]:
     """The host that has each GUID."""
     found, host = {}, ""
-    for number, line in enumerate(_lines(path), 1):
-        if named := re.fullmatch(r"VM_hostname\s+(\S+)", line):
+    for number, line in user_files.lines(path, "a list of adapters"):
+        line = line.partition("#")[0].strip()
+        if named := re.fullmatch(r"VM_hostname\s+(\S+)", line, re.I):
             host = named[1]
-        elif host and re.fullmatch(r"[0-9a-fA-F]{16}", line):
+        elif host and re.fullmatch(r"(0x)?[0-9a-f]{16}", line, re.I):
             found[int(line, 16)] = host
-        elif line and not line.startswith("#"):
+        else:
             raise InputError(f"{path}:{number}: expected 'VM_hostname NAME', or after it a GUID of 16 hex digits.")
+    if not found:
+        raise InputError(f"{path} lists no adapter. It must hold 'VM_hostname NAME' lines, each followed by GUIDs.")
     return found
 
 
@@ -94,10 +98,3 @@ class Hops:
                     hops[name] = hops[switch] + 1
                     queue.append(name)
         return hops
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return [line.strip() for line in path.read_bytes().decode("utf-8-sig", "replace").splitlines()]
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

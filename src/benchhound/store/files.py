@@ -8,6 +8,8 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -49,12 +51,23 @@ def lock(directory: Path) -> int:
     return fd
 
 
-def write_atomically(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", errors="replace") as file:
-        file.write(text)
-        _persist(file)
-    partial.replace(path)
+def write_atomically(path: Path, content: str | Iterable[bytes]) -> None:
+    """Whole or not at all, whoever else is reading or writing it."""
+    pieces = [content.encode(errors="replace")] if isinstance(content, str) else content
+    with _naming(path):
+        if path.exists() and not path.is_file():  # a pipe or /dev/stdout must not be renamed over
+            with path.open("wb") as file:
+                file.writelines(pieces)
+            return
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(f".{os.urandom(8).hex()}.partial")
+        try:
+            with partial.open("xb") as file:
+                file.writelines(pieces)
+                _persist(file)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def read_versioned(path: Path, kind: type[T]) -> T:
@@ -71,7 +84,7 @@ def read_versioned(path: Path, kind: type[T]) -> T:
 
 
 def append_line(path: Path, *values: Any) -> None:
-    with path.open("a+b") as file:
+    with _naming(path), path.open("a+b") as file:
         # A line that a crash cut off must not swallow the next one.
         torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
         file.write((b"\n" if torn else b"") + "".join(to_json(value) + "\n" for value in values).encode())
@@ -80,13 +93,20 @@ def append_line(path: Path, *values: Any) -> None:
 
 def read_lines(path: Path, kind: type[T]) -> tuple[list[T], list[int]]:
     """The values of a JSON-lines file, and the numbers of the lines that could not be read."""
-    values, damaged = [], []
-    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
-        try:
-            if line.strip():
-                values.append(msgspec.convert(_decode(line), kind))
-        except (ValueError, msgspec.ValidationError, RecursionError):
-            damaged.append(number)
+    values: list[T] = []
+    damaged: list[int] = []
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.strip():
+                        values.append(msgspec.convert(_decode(line), kind))
+                except (ValueError, msgspec.ValidationError, RecursionError):
+                    damaged.append(number)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     return values, damaged
 
 
@@ -99,6 +119,17 @@ def file_name(text: str) -> str:
 def _decode(data: bytes) -> Any:
     # Not msgspec's parser, which refuses the lone surrogates that stand for a path's undecodable bytes.
     return json.loads(data)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """A failed write does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path)
+        del error.filename2
+        raise
 
 
 def _persist(file: IO[Any]) -> None:

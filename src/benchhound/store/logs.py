@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchhound.errors import InputError
+from benchhound.node import text
+from benchhound.store import user_files
 
 _CHUNK_BYTES = 1 << 18  # stays in the processor's cache while each key is searched for
-_OTHER_ARCHIVES = {b"\xfd7zXZ": "xzcat", b"\x28\xb5\x2f\xfd": "zstdcat", b"BZh9": "bzcat", b"PK\x03\x04": "unzip -p"}
 
 
 def chunks(name: str) -> Iterator[bytes]:
@@ -22,11 +23,10 @@ def chunks(name: str) -> Iterator[bytes]:
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
             assert isinstance(file, io.BufferedReader)
-            start = file.peek(8)
-            for magic, program in _OTHER_ARCHIVES.items():
-                if start.startswith(magic):
-                    raise InputError(f"{name} is compressed. Use: {program} FILE | benchhound explain -")
-            yield from _transcoded(_gunzipped(file) if start.startswith(b"\x1f\x8b") else _read(file))
+            program = user_files.unpacker(file.peek(8))
+            if program and program != "zcat":
+                raise InputError(f"{name} is compressed. Use: {program} FILE | benchhound explain -")
+            yield from _transcoded(_gunzipped(file) if program else _read(file))
     except IsADirectoryError:
         raise InputError(f"{name} is a folder. Name a log in it; a run keeps its own under logs/.") from None
     except (OSError, zlib.error) as error:
@@ -47,21 +47,11 @@ def _gunzipped(file: io.BufferedIOBase) -> Iterator[bytes]:
 
 def _transcoded(raw: Iterator[bytes]) -> Iterator[bytes]:
     first = next(raw, b"")
-    encoding = _wide_encoding(first[:1024])
-    if not encoding:
+    encoding = text.encoding(first)
+    if encoding == "utf-8-sig":
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from raw
         return
     decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
     yield decoder.decode(first).encode()
     yield from (decoder.decode(chunk).encode() for chunk in raw)
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # With no mark, every other byte of plain text is zero. A log that was truncated in use starts with zeros alone.
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    return None if abs(even - odd) <= len(start) / 4 else "utf-16-le" if odd > even else "utf-16-be"

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import json
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
 from benchhound.errors import InputError
 from benchhound.record import Record
-from benchhound.store import files, summary
+from benchhound.store import files, summary, user_files
 from benchhound.store.table import Column, Table
 
 _FORM = 'Each line must be one JSON object with a "node", as in a results-summary.jsonl.'
+_RESHAPE = {"[": " `jq -c '.[]'` makes that of an array.", "{": " `jq -c .` puts each object on one line."}
 
 
 def from_records(records: list[Record]) -> Table:
@@ -33,8 +31,7 @@ def from_records(records: list[Record]) -> Table:
 
 def read_summary(path: Path) -> Table:
     gaps: list[str] = []
-    with open_text(path) as file:
-        table = Table.of(_rows(path, file, gaps))
+    table = Table.of(_rows(path, gaps))
     if not table.nodes:
         raise InputError(f"{path} has no results. {_FORM}")
     return replace(table, gaps=gaps)
@@ -42,11 +39,7 @@ def read_summary(path: Path) -> Table:
 
 def read_baseline(path: Path) -> dict[str, float]:
     form = "A baseline is one JSON object from metric names to numbers, as `benchhound baseline` writes."
-    with open_text(path) as file:
-        try:
-            entries = json.load(file)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not valid JSON ({error}). {form}") from error
+    entries = user_files.read_json(path, "a baseline", form)
     if isinstance(entries, dict) and "schema" in entries:  # as `baseline --json` prints it
         entries = entries.get("baseline")
     if not isinstance(entries, dict) or not entries:
@@ -78,50 +71,37 @@ def write_baseline(given: Path, baseline: dict[str, float], inputs: Iterable[Pat
     return path
 
 
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """UTF-8 or UTF-16, with or without a byte-order mark. A pipe will do."""
-    try:
-        with path.open("rb") as raw:
-            start = raw.peek(2)[:2]
-            encoding = "utf-8-sig"
-            if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                encoding = "utf-16"
-            elif b"\0" in start:
-                encoding = "utf-16-le" if start[0] else "utf-16-be"
-            yield io.TextIOWrapper(raw, encoding, errors="backslashreplace")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def _rows(path: Path, lines: Iterable[str], gaps: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _rows(path: Path, gaps: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     seen: dict[str, int] = {}
-    broken = 0
-    for number, line in enumerate(lines, 1):
-        line = line.strip().lstrip("\ufeff")  # files joined with cat keep their marks
-        if not line.strip("\x1a\0"):
-            continue
+    broken, why = 0, ""
+    for number, line in user_files.lines(path, "a results file"):
         if broken:
-            raise InputError(f"{path}:{broken} is not valid JSON. {_FORM}")
+            raise InputError(why)
         try:
             row = _decode(line)
-        except (ValueError, RecursionError):
-            broken = number
+        except ValueError:
+            broken, why = number, f"{path}:{number} is not valid JSON. {_FORM}{_RESHAPE.get(line, '')}"
             continue
-        node = row.pop("node", None) if isinstance(row, dict) else None
-        if not isinstance(node, str | int) or node == "":
-            raise InputError(f"{path}:{number} names no node. {_FORM}")
-        if (first := seen.setdefault(str(node), number)) != number:
+        node = _pop_node(row) if isinstance(row, dict) else ""
+        if not node:
+            raise InputError(f"{path}:{number} names no node. {_FORM}{_RESHAPE['['] * isinstance(row, list)}")
+        if (first := seen.setdefault(node, number)) != number:
             raise InputError(f"{path}: lines {first} and {number} are both for node '{node}'. Remove or rename one.")
-        yield str(node), row
+        yield node, row
     if broken and not seen:
-        raise InputError(f"{path}:{broken} is not valid JSON. {_FORM}")
+        raise InputError(why)
     if broken:
         gaps.append(f"The last line of {path.name}, line {broken}, is cut off or damaged, so one node was not read.")
+
+
+def _pop_node(row: dict[str, Any]) -> str:
+    key = "node" if "node" in row else next((key for key in row if key.strip().lower() == "node"), "")
+    node = row.pop(key, None) if key else None
+    return str(node).strip() if isinstance(node, str | int) else ""
 
 
 def _decode(line: str) -> Any:
     try:
         return msgspec.json.decode(line)
-    except (msgspec.DecodeError, UnicodeError):
-        return json.loads(line)  # slower, but takes NaN and Infinity, which SuperBench writes
+    except (ValueError, RecursionError):
+        return user_files.parse_json(line.removesuffix(","))  # slower, but takes NaN, which SuperBench writes

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NoReturn
 
 from benchhound import __version__
 from benchhound.errors import InputError
@@ -61,10 +64,11 @@ class RunDirectory:
         if taken := [name for name in (MANIFEST, RECORDS, REPORT, SUMMARY) if (path / name).exists()]:
             os.close(lock)
             raise InputError(f"{path} already has a {taken[0]}. Choose another -o, or finish that run with --resume.")
-        for module, source in sources.items():  # so that resuming runs the same code
-            (path / _SOURCES).mkdir(exist_ok=True)
-            (path / _SOURCES / f"{module}.py").write_bytes(source)
-        _save(path, manifest)
+        try:
+            _begin(path, manifest, sources)
+        except OSError as error:
+            os.close(lock)
+            raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another -o.") from error
         run = cls(path)
         run.manifest, run._lock = manifest, lock
         return run
@@ -88,6 +92,12 @@ class RunDirectory:
     def plan(self) -> Plan:
         return self.manifest.plan
 
+    def warned(self) -> RunDirectory:
+        """Itself, after naming each line that could not be read. That line's case counts as lost."""
+        for line in self.damaged_lines:
+            print(f"benchhound: {self.path / RECORDS}:{line} is cut off or damaged, and is left out.", file=sys.stderr)
+        return self
+
     def save_plan(self, plan: Plan) -> None:
         self.manifest = replace(self.manifest, plan=plan)
         _save(self.path, self.manifest)
@@ -96,9 +106,24 @@ class RunDirectory:
         return {path.stem: path.read_bytes() for path in sorted((self.path / _SOURCES).glob("benchhound_user_*.py"))}
 
     def add(self, *records: Record) -> None:
-        if records:
-            files.append_line(self.path / RECORDS, *records)
-            self.records += records
+        self.records += records
+        try:
+            if records:
+                files.append_line(self.path / RECORDS, *records)
+        except OSError as error:
+            self._escape(error)
+
+    def _escape(self, error: OSError) -> NoReturn:
+        """The disk is full or gone, and the newest records are only in memory. Copies the run somewhere else."""
+        failed = f"Cannot write to {self.path}: {error.strerror}"
+        try:
+            spare = Path(tempfile.mkdtemp(prefix="benchhound-run-"))
+            _begin(spare, self.manifest, self.sources())
+            files.append_line(spare / RECORDS, *self.records)
+        except OSError:
+            raise OSError(f"{failed}, nor to a temporary folder. The newest results are lost") from error
+        self.path = spare
+        raise OSError(f"{failed}. The run was copied to {spare}, without its logs, and --resume takes that") from error
 
     def supersede(self, chosen: Callable[[Record], bool]) -> None:
         """Moves these records to a file that nothing judges. A kill in between leaves them in both."""
@@ -106,6 +131,13 @@ class RunDirectory:
             files.append_line(self.path / SUPERSEDED, *moved)
             self.records = [record for record in self.records if not chosen(record)]
             files.write_atomically(self.path / RECORDS, "".join(to_json(record) + "\n" for record in self.records))
+
+
+def _begin(directory: Path, manifest: Manifest, sources: dict[str, bytes]) -> None:
+    for module, source in sources.items():  # so that resuming runs the same code
+        (directory / _SOURCES).mkdir(exist_ok=True)
+        (directory / _SOURCES / f"{module}.py").write_bytes(source)
+    _save(directory, manifest)
 
 
 def _save(directory: Path, manifest: Manifest) -> None:

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from benchhound.errors import InputError
 from benchhound.record import Better
+
+MOST_CELLS = 200_000_000  # a node that lacks a metric takes a cell too
 
 _KEY = re.compile(r"(?P<path>.*?)(?:/(?P<run>\d{1,9})(?=/[^/]*$))?(?P<last>/[^/]*?)?(?::(?P<rank>\d{1,9}))?", re.DOTALL)
 
@@ -57,14 +60,21 @@ class Table:
         places = _Places()
         nodes, packed, texts = [], [], {}
         last_keys: list[str] = []
+        names: list[str] = []
         where = np.empty(0, np.intp)
         for node, row in rows:
             keys, cells = list(row), list(row.values())
             if keys != last_keys:
-                last_keys, where = keys, np.fromiter(map(places.__getitem__, keys), np.int32, len(keys))
+                last_keys, names = keys, list(map(str.strip, keys))
+                where = np.fromiter(map(places.__getitem__, names), np.int32, len(names))
+            if (len(nodes) + 1) * len(places) > MOST_CELLS:
+                raise InputError(
+                    f"{len(nodes) + 1:,} nodes with {len(places):,} metrics among them are over the limit of "
+                    f"{MOST_CELLS:,} values. Split the results, or give a metric the same name on every node."
+                )
             numbers = _numbers(cells)
             for odd in np.flatnonzero(~np.isfinite(numbers)):
-                texts[node, keys[odd]] = "null" if cells[odd] is None else str(cells[odd])[:200]
+                texts[node, names[odd]] = "null" if cells[odd] is None else str(cells[odd])[:200]
                 numbers[odd] = np.nan
             nodes.append(node)
             packed.append((where, numbers))

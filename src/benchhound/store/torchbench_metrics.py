@@ -11,6 +11,7 @@ from typing import Any
 
 from benchhound.errors import InputError
 from benchhound.record import Record
+from benchhound.store import user_files
 
 _KEY = re.compile(
     r"model=(?P<model>[^,]+), *test=(?P<test>[^,]+), *device=(?P<device>[^,]+), *bs=(?P<bs>None|[0-9]{1,18}), *"
@@ -122,18 +123,14 @@ def key_of(record: Record) -> Key | None:
 
 
 def read(path: Path) -> MetricsFile:
-    try:
-        data = json.loads(path.read_bytes(), parse_int=float)  # from bytes, so a BOM and UTF-16 are understood
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON ({error}). Give a run directory or a TorchBench metrics file.") from error
+    advice = "Give a run directory or a TorchBench metrics file."
+    data = user_files.read_json(path, "a metrics file", advice, parse_int=float)
     if not isinstance(data, dict) or not isinstance(data.get("metrics"), dict):
-        raise InputError(f"{path} has no 'metrics' object. Give a run directory or a TorchBench metrics file.")
+        raise InputError(f"{path} has no 'metrics' object. {advice}")
     environ = data["environ"] if isinstance(data.get("environ"), dict) else {}
     return MetricsFile(
-        str(data.get("name") or ""),
-        {name: _text(value) for name, value in environ.items() if value is not None},
+        str(data.get("name") or "").strip(),
+        {name: _text(value).strip() for name, value in environ.items() if value is not None},
         {key: _value(value) for key, value in data["metrics"].items()},
     )
 

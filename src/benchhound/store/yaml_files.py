@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
 from benchhound.errors import InputError
-from benchhound.store.results import open_text
+from benchhound.store import user_files
 
 MOST_CHARACTERS = 1 << 20
 MOST_DEPTH = 32
 MOST_VALUES = 100_000  # once every alias is written out
 
 _TAG = "tag:yaml.org,2002:"
+_STRAYS = {"\t": "Indent with spaces, not tabs.", "`": "Remove the ``` lines that Markdown puts round code."}
 
 
 class _Refused(yaml.MarkedYAMLError):
@@ -23,6 +26,7 @@ class _Refused(yaml.MarkedYAMLError):
 
 
 class _Loader(yaml.SafeLoader):
+    most_characters, most_values = MOST_CHARACTERS, MOST_VALUES
     depth = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
@@ -34,7 +38,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
-        _measure(node, {}, 1)
+        _measure(node, {}, 1, self.most_values)
         return super().construct_document(node)
 
     def construct_number(self, node: yaml.ScalarNode) -> Any:
@@ -49,41 +53,66 @@ _Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
 _Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 
 
-def read(path: Path, kind: str, advice: str = "") -> Any:
-    """`kind` is what the file should be, as in "a rule file". `advice` follows a syntax error."""
-    with open_text(path) as file:
-        return parse(file.read(MOST_CHARACTERS + 1), str(path), kind, advice)
+class _TextLoader(_Loader):
+    """With room for what a program writes."""
+
+    most_characters, most_values = 10 * MOST_CHARACTERS, 10 * MOST_VALUES
+    yaml_implicit_resolvers = {"<": _Loader.yaml_implicit_resolvers["<"]}  # noqa: RUF012 (only the `<<` of a merge)
 
 
-def parse(text: str, source: str, kind: str, advice: str = "") -> Any:
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"{source} is over 1 MiB, too large for {kind}. Is it the right file?")
+def read(path: Path, kind: str, advice: str = "", as_text: bool = False) -> Any:
+    """`kind` is what the file should be, as in "a rule file". `advice` follows a syntax error.
+
+    `as_text` leaves every value as it is written: a commit such as 1234e56 is not a number.
+    """
+    loader = _TextLoader if as_text else _Loader
+    return parse(user_files.read(path, kind, loader.most_characters), str(path), kind, advice, as_text)
+
+
+def parse(text: str, source: str, kind: str, advice: str = "", as_text: bool = False) -> Any:
+    loader = _TextLoader if as_text else _Loader
+    with _explained(text, source, kind, advice):
+        return yaml.load(user_files.within(text, source, kind, loader.most_characters), loader)
+
+
+def compose(text: str, source: str, kind: str) -> yaml.Node | None:
+    """The tree of nodes, which know their lines. An alias is the same node again, so it costs nothing yet."""
+    with _explained(text, source, kind, ""):
+        return cast(yaml.Node | None, yaml.compose(text, _Loader))
+
+
+@contextmanager
+def _explained(text: str, source: str, kind: str, advice: str) -> Iterator[None]:
     try:
-        return yaml.load(text, _Loader)
+        yield
     except yaml.MarkedYAMLError as error:
         where = source + (f":{error.problem_mark.line + 1}" if error.problem_mark else "")
         if isinstance(error, _Refused):
-            raise InputError(f"{where} {error.problem}, which {kind} may not.") from None
-        raise InputError(f"{where} is not valid YAML: {error.problem}. {advice}".rstrip()) from None
-    except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:  # the last three from a tag such as !!int
-        raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
+            raise InputError(f"{where}: it {error.problem}, which {kind} may not.") from None
+        advice = next((said for mark, said in _STRAYS.items() if f"character {mark!r}" in str(error.problem)), advice)
+        raise InputError(f"{where}: not valid YAML: {error.problem}. {advice}".rstrip()) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InputError(f"{source}:{line}: not valid YAML: it has the character U+{error.character:04X}.") from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, OverflowError) as error:  # from a tag, or an escape
+        raise InputError(f"{source}: not valid YAML: {str(error).partition(chr(10))[0]}.") from None
 
 
-def _measure(node: yaml.Node, known: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:
+def _measure(node: yaml.Node, known: dict[int, tuple[int, int]], depth: int, most: int) -> tuple[int, int]:
     """How many values a node holds and how deep they go, without writing its aliases out."""
     if id(node) not in known and depth <= MOST_DEPTH:
         children = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             _refuse_repeated_keys(node)
             children = [each for pair in node.value for each in pair]
-        sizes = [_measure(child, known, depth + 1) for child in children]
+        sizes = [_measure(child, known, depth + 1, most) for child in children]
         own = 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
         known[id(node)] = own + sum(count for count, _ in sizes), 1 + max((height for _, height in sizes), default=0)
     count, height = known.get(id(node), (1, 1))
     if depth + height - 1 > MOST_DEPTH:
         raise _Refused(problem=f"nests more than {MOST_DEPTH} deep through its aliases", problem_mark=node.start_mark)
-    if count > MOST_VALUES:
-        raise _Refused(problem=f"expands to more than {MOST_VALUES:,} values", problem_mark=node.start_mark)
+    if count > most:
+        raise _Refused(problem=f"expands to more than {most:,} values", problem_mark=node.start_mark)
     return count, height
 
 

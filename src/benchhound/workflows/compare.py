@@ -34,7 +34,7 @@ def compare_paths(a: Path, b: Path, criteria: Criteria) -> Comparison:
     if a.is_dir() != b.is_dir():
         raise InputError(f"Of {a} and {b}, only one is a directory. Give two runs, or two TorchBench metrics files.")
     if a.is_dir():
-        result = compare_runs(RunDirectory(a), RunDirectory(b), criteria)
+        result = compare_runs(RunDirectory(a).warned(), RunDirectory(b).warned(), criteria)
     else:
         good, bad = (sides.of_file(str(path), torchbench_metrics.read(path)) for path in (a, b))
         result = compare_sides(good, bad, criteria)

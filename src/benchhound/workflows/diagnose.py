@@ -70,7 +70,8 @@ def load(path: PathLike) -> Table:
 
 def _run(path: Path) -> RunDirectory | None:
     folder = path.parent if path.name in (MANIFEST, RECORDS) else path
-    return RunDirectory(folder) if os.path.isfile(folder / MANIFEST) else None  # noqa: PTH113 (never raises)
+    is_run = os.path.isfile(folder / MANIFEST)  # noqa: PTH113 (never raises)
+    return RunDirectory(folder).warned() if is_run else None
 
 
 def _table(run: RunDirectory, table: Table) -> Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +27,7 @@ def apply(given: Sequence[str], suite: list[Workload]) -> list[Workload]:
     for argument in given:
         for key, text in _entries(argument):
             where = f"--expect {argument}" + ("" if argument.startswith(f"{key}=") else f": {key}")
+            key = key if "/" in key else key.lower()
             if key == "skip":
                 skipped.update(_checks(text, where))
             elif "/" in key:
@@ -43,20 +45,17 @@ def _entries(argument: str) -> list[tuple[str, str]]:
     key, equals, value = argument.partition("=")
     if equals and not key.startswith(("/", ".")):
         return [(key.strip(), value.strip())]
-    import yaml
+    from benchhound.store import yaml_files
 
-    try:
-        # The base loader leaves every value as text, as it is on the command line.
-        data = yaml.load(Path(argument).read_bytes(), yaml.BaseLoader)
-    except OSError as error:
-        raise InputError(f"--expect {argument}: {error.strerror}. Give KEY=VALUE, as in gpus=8, or a file.") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"--expect {argument} is not YAML: {' '.join(str(error).split())}") from error
+    if not os.path.exists(argument):  # noqa: PTH110 (never raises)
+        raise InputError(f"--expect {argument}: No such file or directory. Give KEY=VALUE, as in gpus=8, or a file.")
+    data = yaml_files.read(Path(argument), "a file of expected values", as_text=True)  # as on the command line
     if not isinstance(data, dict) or not data:
         raise InputError(f"--expect {argument} must hold lines such as 'gpus: 8'.")
     if nested := [key for key, each in data.items() if isinstance(each, dict)]:
         raise InputError(f"--expect {argument}: {nested[0]} takes one value. Write limits as 'BENCHMARK/METRIC: 100'.")
-    return [(key, ",".join(map(str, each)) if isinstance(each, list) else each) for key, each in data.items()]
+    listed = {str(key): each if isinstance(each, list) else [each] for key, each in data.items()}
+    return [(key.strip(), ",".join(map(str, each)).strip()) for key, each in listed.items()]
 
 
 def _value(key: str, text: str, where: str) -> int | float | str:
@@ -83,7 +82,7 @@ def _number(text: str, where: str) -> float:
 
 def _checks(text: str, where: str) -> list[str]:
     known = [name for names in health.CHECKS.values() for name in names] + [patterns.TRIAL]
-    names = [name.strip() for name in text.split(",") if name.strip()]
+    names = [name.strip().lower() for name in text.split(",") if name.strip()]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{where}: the checks are {', '.join(known)}.{did_you_mean(unknown[0], known)}")
     return names

@@ -47,6 +47,7 @@ class Fleet:
         self._discovering: set[str] = set()
         self._quiet: set[str] = set()
         self._blocked: list[Record] = []
+        self._lost_a_log = False
 
     @classmethod
     @contextmanager
@@ -144,7 +145,7 @@ class Fleet:
             elif isinstance(event, Offered):
                 self._meetings.offer(event.job, event.offer)
             elif isinstance(event, Log):
-                run_directory.append_log(self._directory, case, event.text)
+                self._append_log(case, event.text)
             elif case.id not in self._quiet:
                 self._progress.phase(case, event.job.workload.benchmark, event.doing)
         return records
@@ -160,8 +161,16 @@ class Fleet:
 
     def _log(self, case: Case, record: Record) -> Record:
         ending = f"{record.outcome.value}: {record.message}" if record.message else record.outcome.value
-        run_directory.append_log(self._directory, case, f"\n[benchhound] {ending}\n")
+        self._append_log(case, f"\n[benchhound] {ending}\n")
         return replace(record, log=run_directory.log_name(case))
+
+    def _append_log(self, case: Case, text: str) -> None:
+        try:
+            run_directory.append_log(self._directory, case, text)
+        except OSError as error:  # which must not cost the results that are on their way
+            if not self._lost_a_log:
+                self._progress.say(f"Logs are being lost. Cannot write to {self._directory}: {error.strerror}.")
+            self._lost_a_log = True
 
 
 def require_one(nodes: Sequence[str]) -> None:

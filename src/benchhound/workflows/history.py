@@ -103,7 +103,7 @@ def _read(folder: Path, paths: list[Path], read: Callable[[Path], T], problems: 
 def _runs(folder: Path, paths: list[Path], problems: dict[Path, str]) -> list[Side]:
     found = sorted(_read(folder, paths, RunDirectory, problems).items(), key=lambda each: each[1].manifest.created)
     # The two halves of a comparison share a moment, and are no part of a sequence.
-    return sides.of_runs([(name, run) for name, run in found if run.manifest.command != INTERLEAVED])
+    return sides.of_runs([(name, run.warned()) for name, run in found if run.manifest.command != INTERLEAVED])
 
 
 def _files(folder: Path, paths: list[Path], problems: dict[Path, str]) -> list[Side]:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import codecs
 import socket
 import statistics
 import time
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound.node import text
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
 
@@ -71,10 +71,7 @@ def _read(hostfile: str) -> list[str]:
         data = Path(hostfile).read_bytes()
     except OSError as error:
         raise Unsupported(f"The hostfile {hostfile} cannot be read on this node: {error.strerror}.") from error
-    text = data.decode(
-        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
-    )
-    return [words[0] for line in text.splitlines() if (words := line.partition("#")[0].split())]
+    return [entry.split()[0] for entry in text.entries(data)]
 
 
 def _connect(name: str, port: int, count: int, timeout: float) -> tuple[list[float], str]:

@@ -16,6 +16,7 @@ from benchhound.benchmarks.shared_params import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
 from benchhound.node import host
+from benchhound.node import text as saved
 from benchhound.node.context import Failure
 from benchhound.node.crew import Crew
 from benchhound.node.ranks import address, layout
@@ -282,8 +283,8 @@ class _Traffic:
     def rounds(self, pattern: str, config: str | None) -> list[list[Pair]]:
         planned = schedule(pattern, self._crew.size)
         if config:
-            (text,) = self._crew.meet(None if self._crew.position else Path(config).read_text("utf-8-sig"))
-            planned = read_schedule(text, self._crew.size)
+            (rows,) = self._crew.meet(None if self._crew.position else saved.entries(Path(config).read_bytes()))
+            planned = read_schedule("\n".join(rows), self._crew.size)
             if not any(self._crew.position in pair[2:] for pair in planned):
                 raise Unsupported(f"config gives node {self._crew.position} no partner. Leave the node out, or add it.")
         elif (team := self._ctx.job.case.team) and len(planned) == 1:  # the launch pattern has made the pairs

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchhound.node.context import Failure
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.I | re.A)
+_NUMBER = re.compile(r"[-+]?(\d+(?:\.\d*)?|\.\d+)(e[-+]?\d+)?", re.I | re.A)
 
 
 class Unreadable(Exception):

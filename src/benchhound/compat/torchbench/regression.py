@@ -18,7 +18,7 @@ from benchhound.judge.changes import sides
 from benchhound.judge.changes.comparison import Comparison, compare_sides
 from benchhound.judge.changes.criteria import Criteria
 from benchhound.record import Outcome
-from benchhound.store import files, torchbench_metrics
+from benchhound.store import files, torchbench_metrics, yaml_files
 from benchhound.store.torchbench_metrics import MetricsFile
 
 
@@ -66,11 +66,8 @@ class Regression:
 
 def read(path: Path) -> Regression:
     try:
-        data = yaml.load(path.read_bytes(), yaml.BaseLoader)  # all as text: a commit such as 1234567 is not a number
-        found = msgspec.convert(data, Regression)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+        found = msgspec.convert(yaml_files.read(path, "a regression YAML", as_text=True), Regression)
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path} is not a regression YAML: {' '.join(str(error).split())}.") from error
     if not found.details:
         raise InputError(f"{path} flags nothing under 'details', so there is nothing to measure.")

@@ -71,7 +71,7 @@ class Criteria:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                tree = ast.parse(text.strip(), mode="eval").body
+                tree = ast.parse(text.replace("\xa0", " ").strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise InputError(f"{where}: the criteria cannot be parsed. {_LANGUAGE}") from None
         match tree:

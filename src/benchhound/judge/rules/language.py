@@ -87,7 +87,7 @@ def summary_rules(given: Mapping[str, Any], source: str) -> list[SummaryRule]:
     for name, raw in given.items():
         where = f"{source}, rule '{name}'"
         fields = _fields(raw, _SummaryFields, where)
-        statistics = _listed(fields.statistics)
+        statistics = _listed([each.strip().lower() for each in _listed(fields.statistics)])
         if not statistics or not fields.metrics:
             raise InputError(f"{where} needs at least one of `statistics` and one of `metrics`.")
         for statistic in statistics:
@@ -106,6 +106,8 @@ def summary_rules(given: Mapping[str, Any], source: str) -> list[SummaryRule]:
 
 def _fields(raw: Any, kind: type[Fields], where: str) -> Fields:
     known: list[str] = [field.name for field in msgspec.structs.fields(kind)]
+    if isinstance(raw, dict):
+        raw = {key: _as_meant(key, value) for key, value in raw.items()}
     for key in list(raw) if isinstance(raw, dict) else []:
         if key not in known + _REMARKS:
             hint = did_you_mean(str(key), known) or f" A rule for this command has {', '.join(known)}."
@@ -117,14 +119,25 @@ def _fields(raw: Any, kind: type[Fields], where: str) -> Fields:
         raise InputError(f"{where}: {str(error).replace('$.', '')}.{functions}") from None
 
 
+def _as_meant(key: Any, value: Any) -> Any:
+    """Whatever its letter case, and with or without quotes."""
+    if key == "categories" and isinstance(value, int):
+        return str(value)
+    if key in ("function", "store", "aggregate") and isinstance(value, str):
+        word = value.strip().lower()
+        return word if key == "function" else {"true": True, "false": False}.get(word, value)
+    return value
+
+
 def _listed(given: str | list[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(dict.fromkeys(given))
 
 
 def _patterns(given: str | list[str], where: str) -> list[str]:
-    for pattern in _listed(given):
+    patterns = [pattern.strip() for pattern in _listed(given)]
+    for pattern in patterns:
         _regex(pattern, where)
-    return _listed(given)
+    return patterns
 
 
 def _regex(pattern: str, where: str) -> re.Pattern[str]:

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import re
-import signal
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
-from benchhound.errors import InputError
 from benchhound.judge.fleet.noise import grouped
+from benchhound.plan.regex_time import patience
 from benchhound.store.table import Column
-
-_PATIENCE_CPU_SECONDS = 3
 
 
 def select(patterns: Sequence[str], columns: Sequence[Column], where: str) -> dict[str, list[int]]:
@@ -29,25 +24,6 @@ def select(patterns: Sequence[str], columns: Sequence[Column], where: str) -> di
             places = sorted(place for name in chosen for place in benchmarks[name])
             found[pattern] = [place for place in places if pattern == columns[place].key or search(columns[place].key)]
     return found
-
-
-@contextmanager
-def patience(what: str) -> Iterator[None]:
-    """Stops a regular expression that backtracks without end. Only the main thread can be interrupted."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def give_up(*_: object) -> None:
-        raise InputError(f"{what} takes too long to match. Remove its nested repeats.")
-
-    handler = signal.signal(signal.SIGVTALRM, give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE_CPU_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, handler)
 
 
 def baseline_for(key: str, baseline: Mapping[str, float]) -> float | None:

@@ -12,7 +12,8 @@ from benchhound.judge.diagnosis import Summary, SummaryRow
 from benchhound.judge.fleet import metrics, wording
 from benchhound.judge.fleet.noise import grouped
 from benchhound.judge.rules.language import SummaryRule
-from benchhound.judge.rules.matching import patience, select
+from benchhound.judge.rules.matching import select
+from benchhound.plan.regex_time import patience
 from benchhound.store.table import Column, Table
 
 _USUAL = ("count", "min", "p50", "mean", "max", "std")

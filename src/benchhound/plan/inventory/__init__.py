@@ -8,10 +8,9 @@ from pathlib import Path
 from benchhound.errors import InputError
 from benchhound.plan.inventory import as_ini, as_yaml, variables
 from benchhound.plan.inventory.groups import Groups
-from benchhound.store.results import open_text
+from benchhound.store import user_files
 from benchhound.store.where import Host
 
-_MOST_CHARACTERS = 32 << 20
 _YAML_SUFFIXES = (".yml", ".yaml", ".json")
 _LOOKS_LIKE_YAML = re.compile(r"---|%YAML|\{|[\w.-]+:(\s|$)")
 _VAULT = "$ANSIBLE_VAULT"
@@ -63,8 +62,4 @@ def _beside(folder: Path, names: list[str]) -> dict[str, variables.Variables]:
 
 
 def _text(path: Path) -> str:
-    with open_text(path) as file:
-        text = file.read(_MOST_CHARACTERS + 1)
-    if len(text) > _MOST_CHARACTERS:
-        raise InputError(f"{path} is over {_MOST_CHARACTERS >> 20} MiB, too large for an inventory.")
-    return text
+    return user_files.read(path, "an inventory")

@@ -11,6 +11,7 @@ import yaml
 from benchhound.errors import InputError
 from benchhound.plan.inventory.groups import Groups
 from benchhound.plan.inventory.variables import Value, Variables
+from benchhound.store import yaml_files
 
 _TAG = "tag:yaml.org,2002:"
 _Entries = dict[str, tuple[str, yaml.Node]]  # each key's place and value
@@ -34,14 +35,7 @@ def read_variables(text: str, path: Path) -> Variables:
 @contextmanager
 def _document(text: str, path: Path) -> Iterator[_Document]:
     try:
-        yield _Document(path, yaml.compose(text, yaml.SafeLoader))
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML: {error.problem}.") from None
-    except yaml.reader.ReaderError as error:
-        raise InputError(
-            f"{path}:{text.count(chr(10), 0, error.position) + 1}: not valid YAML: {error.reason}."
-        ) from None
+        yield _Document(path, yaml_files.compose(text, str(path), "an inventory"))
     except RecursionError:
         raise InputError(f"{path} nests too deeply, or contains itself.") from None
 

@@ -15,6 +15,8 @@ from benchhound.errors import InputError, did_you_mean
 from benchhound.plan import hosts
 from benchhound.plan.inventory.variables import Value, Variables
 
+MOST_MENTIONS = 10 * hosts.MOST_HOSTS
+_MOST_CHARACTERS = 1000
 _RANGE = re.compile(r"\[(\w*:\w*(?::\w*)?)\]")
 _WITH_PORT = re.compile(r"(?:\[(?P<literal>[^\[\]]*(?:::|(?::\w+){3})[^\[\]]*)\]|((?:[^:\[\]]|\[[^\]]*\])+)):(\d+)")
 
@@ -32,6 +34,7 @@ class Groups:
     def __init__(self) -> None:
         self.hosts: dict[str, Member] = {}
         self.groups = {"all": Member(""), "ungrouped": Member("")}
+        self._mentions = 0
         self._depths: dict[str, int] = {}
         self._lineages: dict[frozenset[str], list[str]] = {}
 
@@ -39,12 +42,17 @@ class Groups:
         return self.groups.setdefault(name, Member(place))
 
     def add_hosts(self, pattern: str, group: str, variables: Variables, place: str) -> None:
+        if len(pattern) > _MOST_CHARACTERS:
+            raise InputError(f"{place}: a host or range has at most {_MOST_CHARACTERS:,} characters.")
         if found := _WITH_PORT.fullmatch(pattern):
             pattern, variables = found[1] or found[2], {"ansible_port": Value(found[3], place), **variables}
         try:
             names = _expand(pattern)
-            if not names or not pattern.isprintable() or len(pattern) > 1000:
+            if not names or not pattern.isprintable():
                 raise ValueError(f"{pattern[:100]!r} is not a name")
+            self._mentions += len(names)
+            if self._mentions > MOST_MENTIONS:
+                raise ValueError(f"an inventory names hosts at most {MOST_MENTIONS:,} times, over all its groups")
             for name in names:
                 host = self.hosts.setdefault(name, Member(place))
                 host.variables.update(variables)

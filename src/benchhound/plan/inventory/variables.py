@@ -29,6 +29,8 @@ _PASSWORDS = ("ssh_password", "ssh_pass", "password", "ssh_private_key_passphras
 
 
 def host(name: str, place: str, variables: Variables, has_password: bool) -> Host:
+    variables = {key.lower(): value for key, value in variables.items()}
+
     def get(check: Callable[[str], T], *keys: str, optional: bool = False) -> T | None:
         key = next((f"ansible_{key}" for key in keys if f"ansible_{key}" in variables), None)
         if key is None:
@@ -68,7 +70,7 @@ def host(name: str, place: str, variables: Variables, has_password: bool) -> Hos
 
 
 def _is_local(text: str) -> bool:
-    kind = text.removeprefix("ansible.builtin.")
+    kind = text.lower().removeprefix("ansible.builtin.")
     if kind not in ("local", *_OVER_SSH):
         raise ValueError(f"only ssh and local are supported, not {text!r}")
     return kind == "local"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from benchhound.errors import InputError, did_you_mean
 from benchhound.report import html
 from benchhound.report.formats import digest, junit, prometheus, spreadsheets
 from benchhound.report.subject import Subject
-from benchhound.store import run_directory
+from benchhound.store import files, run_directory
 
 if TYPE_CHECKING:
     from benchhound.judge.diagnosis import Diagnosis
@@ -53,23 +53,7 @@ def write(path: Path, subject: Subject | Diagnosis, format: str | None = None) -
     try:
         if path.resolve() in (subject.source.resolve(), *((subject.source / name).resolve() for name in stored)):
             raise InputError(f"A report at {path} would replace the results themselves. Choose another file.")
-        _replace(path, render(subject, format, path.parent))
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(path, render(subject, format, path.parent))  # Prometheus may read it at any moment
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another file.") from error
-
-
-def _replace(path: Path, pieces: Iterable[bytes]) -> None:
-    """Whole or not at all: Prometheus's textfile collector may read it at any moment."""
-    if path.exists() and not path.is_file():  # a pipe or /dev/stdout must not be renamed over
-        with path.open("wb") as file:
-            file.writelines(pieces)
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".report-{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(pieces)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -62,8 +62,5 @@ def _suffix(form: str) -> str:
 
 def _write(output: Path | None, name: str, content: str | bytes) -> Path:
     path = files.output_directory(output) / name
-    if isinstance(content, bytes):
-        path.write_bytes(content)
-    else:
-        files.write_atomically(path, content)
+    files.write_atomically(path, [content] if isinstance(content, bytes) else content)
     return path

@@ -1,0 +1,108 @@
+"""Reads users' text and JSON as people save it, and within limits. A pipe will do for a file."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from benchhound.errors import InputError
+from benchhound.node import text as encodings
+
+MOST_CHARACTERS = 32 << 20  # in a file that is read whole, and in a line of one that is not
+
+_ARCHIVES = {
+    b"\x1f\x8b": "zcat",
+    b"\xfd7zXZ": "xzcat",
+    b"\x28\xb5\x2f\xfd": "zstdcat",
+    b"BZh9": "bzcat",
+    b"PK\x03\x04": "unzip -p",
+}
+_MARKS = "\ufeff\u200b"  # unseen at the start of a line: files joined with cat keep their byte-order marks
+_WIDE_SPACES = "\xa0\u2007\u202f\u3000"
+# Only where they lay the text out, as after a paste from a web page. Within a value they may be meant.
+_LAYOUT = re.compile(f"^[ {_MARKS}{_WIDE_SPACES}]+|(?<=[:,-])[{_WIDE_SPACES}]+", re.M)
+_AS_PLAIN = str.maketrans(_WIDE_SPACES, " " * len(_WIDE_SPACES), _MARKS)
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+_COMMENT = re.compile(rf"({_STRING})|(?://|#).*|/\*[\s\S]*?(?:\*/|\Z)")
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[]}}])")
+
+
+def read(path: Path, kind: str, most: int = MOST_CHARACTERS) -> str:
+    """`kind` is what the file should be, as in "a rule file"."""
+    with _opened(path) as file:
+        return _tidy(within(file.read(most + 1), str(path), kind, most))
+
+
+def lines(path: Path, kind: str) -> Iterator[tuple[int, str]]:
+    """Each line that is neither blank nor a comment, with its number. The file may be of any size."""
+    with _opened(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MOST_CHARACTERS + 1), ""), 1):
+            within(line, f"{path}:{number}", f"a line of {kind}")
+            if (line := line.strip().lstrip(_MARKS).strip("\x1a\0").strip()) and not line.startswith(("#", "//")):
+                yield number, line
+
+
+def within(text: str, source: str, kind: str, most: int = MOST_CHARACTERS) -> str:
+    if len(text) > most:
+        raise InputError(f"{source} is over {most >> 20} MiB, too large for {kind}. Is it the right file?")
+    return text
+
+
+def read_json(path: Path, kind: str, advice: str = "", parse_int: Callable[[str], Any] = int) -> Any:
+    text = read(path, kind)
+    if not text.strip():
+        raise InputError(f"{path} is empty. {advice}".rstrip())
+    try:
+        return parse_json(text, parse_int)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}. {advice}".rstrip()) from None
+
+
+def parse_json(text: str, parse_int: Callable[[str], Any] = int) -> Any:
+    """Also takes NaN, and what editing by hand leaves: comments, and a comma after the last item. Raises ValueError."""
+    try:
+        try:
+            return json.loads(text, object_pairs_hook=_object, parse_int=parse_int)
+        except json.JSONDecodeError:
+            for extra in (_COMMENT, _LAST_COMMA):  # blanked, so that an error keeps its line and column
+                text = extra.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
+            return json.loads(text, object_pairs_hook=_object, parse_int=parse_int)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON lets the later of two like keys win, which would drop a value unseen."""
+    found = {key.strip(): value for key, value in pairs}
+    if len(found) < len(pairs):
+        ((key, _),) = Counter(key.strip() for key, _ in pairs).most_common(1)
+        raise ValueError(f"{key[:200]!r} appears twice")
+    return found
+
+
+def _tidy(text: str) -> str:
+    text = text.rstrip("\x1a\0")  # DOS's end of file, and padding
+    return text if text.isascii() else _LAYOUT.sub(lambda found: found[0].translate(_AS_PLAIN), text)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[str]]:
+    try:
+        with path.open("rb") as raw:
+            start = raw.peek(encodings.SAMPLE_BYTES)
+            if program := unpacker(start):
+                raise InputError(f"{path} is compressed, or a workbook. Give the text in it, as in <({program} FILE).")
+            yield io.TextIOWrapper(raw, encodings.encoding(start), errors="backslashreplace")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def unpacker(start: bytes) -> str | None:
+    """The program that prints a compressed file that starts so."""
+    return next((program for magic, program in _ARCHIVES.items() if start.startswith(magic)), None)
