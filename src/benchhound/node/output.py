@@ -12,7 +12,7 @@ TAIL_BYTES = 1 << 20
 
 _TRACEBACK = "Traceback (most recent call last):"
 _ERROR_LINE = re.compile(r"error|exception|fatal|fail|denied|not found|no such file|abort|assert", re.I)
-_NOT_THE_CAUSE = re.compile(r"\s|Traceback |.*\bwarn|.*\w+Warning\b", re.I)
+_NOT_THE_CAUSE = re.compile(r"\s|Traceback |.*\bwarn|.*\wWarning\b", re.I)
 
 
 class Output:

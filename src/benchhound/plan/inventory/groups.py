@@ -75,7 +75,7 @@ class Groups:
     def pick(self, limit: str, path: Path) -> list[str]:
         """Groups and node sets, joined from left to right by `,` (and also), `!` (but not) and `&` (that are in)."""
         picked: set[str] = set()
-        for position, (sign, term) in enumerate(re.findall(r"([!&]?)\s*((?:\[[^\]]*\]|[^,!&])+)", limit)):
+        for position, (sign, term) in enumerate(re.findall(r"([!&]?)\s*((?:\[[^\[\]]*\]|[^,!&])+)", limit)):
             named = self._named(term.strip(), path)
             picked = set(self.hosts) if sign and not position else picked
             picked = picked - named if sign == "!" else picked & named if sign == "&" else picked | named
