@@ -42,6 +42,15 @@ def test_a_failure_is_a_result_in_any_thread_and_loads_the_same(tmp_path, capfd)
     assert capfd.readouterr().out == ""
 
 
+def test_hosts_are_reached_by_ssh(tmp_path, monkeypatch):
+    (tmp_path / "ssh").write_text("#!/bin/sh\necho 'ssh: Could not resolve hostname' >&2; exit 255")
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = benchhound.run(command="echo 1", hosts=["gpu[1-2]", "localhost"], output_dir=tmp_path / "run")
+    causes = {record["node"]: record["cause"] or record["outcome"] for record in result["records"]}
+    assert causes == {"gpu1": "no_connection", "gpu2": "no_connection", "localhost": "ok"}
+
+
 def test_results_are_the_commands_own(hound):
     fleet = scenes.fleet_file(hound.folder / "fleet.jsonl", 12, slow=[3])
     assert benchhound.diagnose(fleet) == hound("diagnose", fleet, "--json").json
@@ -56,6 +65,7 @@ def test_results_are_the_commands_own(hound):
         (lambda: benchhound.run(["gemm-flops"]), "argument of its own"),
         (lambda: benchhound.run("gemm-flops", repeat=0), "repeat"),
         (lambda: benchhound.run("gemm-flops", params={"precision": ["fp32", "fp7"]}), "fp7"),
+        (lambda: benchhound.check(hosts=[]), "names no host"),
         (lambda: benchhound.check("quik"), "Did you mean 'quick'"),
         (lambda: benchhound.check(expect={"gpus": "many"}), "gpus"),
         (lambda: benchhound.load("nowhere"), "not a run directory"),

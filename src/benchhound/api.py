@@ -11,7 +11,7 @@ from typing import Any
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.verdict import RunVerdict
 from benchhound.plan import workloads
-from benchhound.plan.where import with_python
+from benchhound.plan.where import over_ssh, with_python
 from benchhound.record import SCHEMA
 from benchhound.report import as_json
 from benchhound.report.changes import comparison
@@ -36,6 +36,7 @@ def run(
     timeout: float | None = None,
     python: PathLike | None = None,
     output_dir: PathLike | None = None,
+    hosts: str | Sequence[str] | None = None,
 ) -> Result:
     """Measure benchmarks, models or a shell command. A case that fails is in the result; it raises nothing."""
     if not all(isinstance(name, str | os.PathLike) for name in benchmarks):
@@ -46,7 +47,7 @@ def run(
     request = workloads.request(
         names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout
     )
-    return _measure("run", request, python, output_dir)
+    return _measure("run", request, _where(hosts, python), output_dir)
 
 
 def check(
@@ -57,11 +58,14 @@ def check(
     timeout: float | None = None,
     python: PathLike | None = None,
     output_dir: PathLike | None = None,
+    hosts: str | Sequence[str] | None = None,
 ) -> Result:
-    """Validate this machine. `level` is health, quick, standard or full."""
+    """Validate this machine, or `hosts` over SSH. `level` is health, quick, standard or full."""
     if level not in checking.LEVELS:
         raise InputError(f"level is one of {', '.join(checking.LEVELS)}.{did_you_mean(level, checking.LEVELS)}")
-    return _measure("check", checking.request(level, device, timeout, _settings(expect)), python, output_dir)
+    where = _where(hosts, python)
+    request = checking.request(level, device, timeout, _settings(expect), several_nodes=len(where.hosts) > 1)
+    return _measure("check", request, where, output_dir)
 
 
 def load(run: PathLike) -> Result:
@@ -98,8 +102,12 @@ def compare(
     return _plain({**comparison.to_json(found), "run": None})
 
 
-def _measure(command: str, request: workloads.Request, python: PathLike | None, output_dir: PathLike | None) -> Result:
-    where = with_python(Where(), None if python is None else os.fspath(python))
+def _where(hosts: str | Sequence[str] | None, python: PathLike | None) -> Where:
+    where = over_ssh(None if hosts is None else ",".join(_several(hosts)))
+    return with_python(where, None if python is None else os.fspath(python))
+
+
+def _measure(command: str, request: workloads.Request, where: Where, output_dir: PathLike | None) -> Result:
     manifest = Manifest.of(command, where, request.on(where).workloads)
     directory = RunDirectory.create(None if output_dir is None else Path(output_dir), manifest, request.files)
     with Progress() as progress:
