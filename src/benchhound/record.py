@@ -77,6 +77,7 @@ class Inventory:
     # By kind ("gpus", "numa", "network", "infiniband", "disks"), then by each part's name.
     parts: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
     lacks: list[str] = field(default_factory=list)  # the packages that the workloads need and it has not
+    boot: str = ""  # with the host name, tells one machine from another
 
 
 @dataclass(frozen=True)

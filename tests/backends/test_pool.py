@@ -1,14 +1,17 @@
 """The loop against nodes that misbehave. Each is a shell script in the place of an agent."""
 
 import io
+import selectors
 import shlex
+import sys
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from rich.console import Console
+from support.cli import wait_for
 
-from benchhound.backends import connection, pool
+from benchhound.backends import bundle, connection, pool
 from benchhound.backends.backend import Backend, Route
 from benchhound.backends.ssh import Ssh
 from benchhound.node import wire
@@ -113,6 +116,53 @@ def test_a_node_is_lost_whether_it_never_answers_stops_or_only_chatters(run, mon
         "frozen": "The node said nothing for 2 s.",
         "stuck": "The node let a case run far past its deadline.",
     }
+
+
+def test_an_agent_that_hears_heartbeats_often_still_sends_its_own(tmp_path):
+    route = Route([sys.executable, "-c", bundle.starter()])
+    with selectors.DefaultSelector() as selector:
+        agent = connection.Connection("node", route, bundle.pack({}), selector)
+
+        def beat():
+            agent.send(wire.encode("heartbeat", silence=2))
+            for key, _ in selector.select(0.05):
+                key.data[1]([])
+            return agent.messages > 2
+
+        try:
+            wait_for(beat, seconds=30)
+        finally:
+            agent.close()
+            agent.process.wait()
+
+
+def test_a_login_shell_that_refuses_on_stdout_is_quoted(run):
+    records = run(node="echo Welcome; echo This account is currently not available.; echo; exit 1")
+    assert records["node"].message == "The agent did not start: This account is currently not available."
+
+
+REFUSED = "root@n2: Permission denied (publickey).\r\n"
+
+
+@pytest.mark.parametrize(
+    ("said", "cause", "words"),
+    [
+        ("Denied: no active jobs\n\r\nConnection closed by 10.0.0.2 port 22\r\n", "login_refused", "no active jobs"),
+        (f'Load key "/k": bad permissions\r\n{REFUSED}', "login_refused", '"/k": bad permissions'),
+        (f"Warning: Identity file /k not accessible: No such file.\n{REFUSED}", "login_refused", "/k not accessible"),
+        ("/c: line 1: Bad configuration option: x\r\n/c: terminating, 1 bad", "ssh_setup", "option: x"),
+        ("/bin/sh: 1: exec: jump: not found\nbanner exchange: Broken pipe\r\n", "ssh_setup", "jump: not found"),
+        (
+            "kex_exchange_identification: Connection closed by remote host\r\nConnection closed by n2 port 22\r\n",
+            "no_connection",
+            "turned the connection away",
+        ),
+        ("Welcome\nConnection to n2 closed by remote host.\r\n", "node_lost", "closed by remote host"),
+    ],
+)
+def test_the_reason_is_found_among_what_ssh_said(said, cause, words):
+    problem = Ssh(Where()).explain("n2", 255, said)
+    assert (problem.cause, words in problem.message) == (cause, True)
 
 
 def test_a_connection_that_a_busy_bastion_sheds_is_tried_again(run, tmp_path):

@@ -182,6 +182,17 @@ def test_check_judges_each_node_of_a_fleet_and_a_repaired_one_afresh(hound, ssh_
     assert (result.status, [len(node["gpus"]) for node in result.json["nodes"]]) == (0, [2, 2])
 
 
+def test_a_name_that_leads_to_another_node_does_not_pass_and_resuming_follows_the_mended_inventory(hound, ssh_hosts):
+    def verdicts(*flags):
+        return [node["verdict"] for node in hound("check", *flags, "--json").json["nodes"]]
+
+    hound.write("hosts", "n2\nn3 ansible_host=n2\nn4")
+    flags = ["--level", "health", "--expect", "skip=xid", "-f", "hosts", "--ssh-config", ssh_hosts.config]
+    assert verdicts(*flags, "-o", "run") == ["inconclusive", "inconclusive", "pass"]
+    hound.write("hosts", "n[2:4]")
+    assert verdicts("--resume", "run", "--only-failed", "--host-timeout", 90) == ["pass"] * 3
+
+
 def test_a_node_that_shares_no_files_runs_at_home_and_says_what_it_lacks(hound, ssh_hosts, repo):
     ssh_hosts.start("n15", before=f"mount -t tmpfs none {hound.folder}")
     flags = ssh_hosts.rig("n15").flags

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchhound.errors import InputError
 from benchhound.plan import hosts, inventory
-from benchhound.plan.where import over_ssh, with_secrets
+from benchhound.plan.where import for_resuming, over_ssh
 from benchhound.record import to_json
 from benchhound.store.run_directory import Manifest
 from benchhound.store.where import Host
@@ -218,7 +218,7 @@ def test_secrets_are_never_stored_and_come_back_on_resuming(write):
     where = over_ssh(None, path, user="you", password="hunter4")
     manifest = Manifest.of("run", where, [])
     assert "hunter" not in to_json(manifest) + repr(where)
-    assert with_secrets(manifest.where, "hunter4") == where
+    assert for_resuming(manifest.where, "hunter4") == where
     assert [(host.user, host.password) for host in where.hosts] == [
         ("you", "hunter2"),
         ("you", "hunter4"),

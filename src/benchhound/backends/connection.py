@@ -72,6 +72,7 @@ class Connection:
         self.waiting: dict[str, Job] = {}
         self.messages = 0  # heard from the agent so far
         self.said = b""  # the end of stderr
+        self.printed = ""  # the last line of stdout before the agent's first, where a login shell says why it refuses
         self._selector = selector
         self._unsent: deque[memoryview] = deque()  # views, so that a thousand nodes share one bundle
         self._decoder = wire.Decoder()
@@ -159,6 +160,8 @@ class Connection:
                 self.messages += 1
                 if event := self._event(message):
                     events.append(event)
+            elif not self.messages:
+                self.printed = str(message.get("text")).strip()[:_LAST_WORDS] or self.printed
         if self._decoder.pending > wire.MOST_BYTES:
             raise Garbled(f"The node sent a line of more than {wire.MOST_BYTES >> 20} MiB.")
 

@@ -208,12 +208,14 @@ class Pool:
             node.queued, node.not_before = True, self._clock + random.uniform(0, 0.25 * 2**node.tries)
             self._queue.append(node)
             return
-        last = "".join(said.strip().splitlines()[-1:])[:300]
+        last = ("".join(said.strip().splitlines()[-1:]) or ("" if connection.messages else connection.printed))[:300]
         ending = f": {last}" if last else "."
         if status in _NOT_RUNNABLE and not connection.messages:
             problem = lost("no_python", f"Its Python could not be started{ending}")
+        elif connection.messages:
+            problem = lost("node_lost", f"The agent ended early{ending}")
         else:
-            problem = lost("node_lost" if connection.messages else "no_agent", f"The agent ended early{ending}")
+            problem = lost("no_agent", f"The agent did not start{ending}")
         self._lose(node, self._backend.explain(node.name, status, said) or problem)
 
     def _lose(self, node: _Node, problem: Problem) -> None:

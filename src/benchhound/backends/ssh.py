@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchhound.backends import containers, local
 from benchhound.backends.backend import Backend, Route, agent_command, lost, tied
+from benchhound.backends.clients import last_line
 from benchhound.errors import InputError
 from benchhound.record import Problem
 from benchhound.store.where import Host, Where
@@ -29,7 +30,17 @@ _FAILURES = (
         r"(?<=ssh: )(connect to host|Could not resolve) .*|(?<=open failed: ).*",
         "It could not be reached",
     ),
+    (
+        "ssh_setup",
+        r".*(Bad configuration option|unknown option|Bad owner or permissions|line \d+: (Bad|[Uu]nsupported)).*"
+        r"|(?<=exec: ).*not found|Unable to negotiate .*",
+        "ssh cannot use its settings",
+    ),
 )
+# Why a key was not offered, which ssh says some lines before the refusal.
+_UNUSED_KEY = re.compile(r"Identity file .* not accessible.*|Load key .*")
+# sshd hangs up during the login when PAM denies it, as pam_slurm_adopt does to a user with no job on the node.
+_DENIED = re.compile(r"(\S.*)\s+Connection closed by \S+ port \d+\s*\Z")
 # How sshd, usually a bastion's, sheds connections beyond its MaxStartups.
 _TURNED_AWAY = re.compile(r"(kex|ssh)_exchange_identification: .*(reset|closed)|Exceeded MaxStartups")
 
@@ -59,9 +70,13 @@ class Ssh(Backend):
             return problem
         for cause, pattern, start in _FAILURES:
             if found := re.search(pattern, said):
-                return lost(cause, f"{start}: {found[0].strip().rstrip('.')[:300]}.")
-        last = "".join(said.strip().splitlines()[-1:]).rstrip(".")[:300]
-        return lost("node_lost", f"The connection ended: {last}." if last else "The connection ended.")
+                key = _UNUSED_KEY.search(said) if cause == "login_refused" else None
+                return lost(cause, f"{start}: {last_line(found[0])}.{f' {last_line(key[0])}.' if key else ''}")
+        if _TURNED_AWAY.search(said):
+            return lost("no_connection", f"Its sshd turned the connection away: {last_line(said)}.")
+        if denied := _DENIED.search(said):
+            return lost("login_refused", f"It hung up during the login, after saying: {last_line(denied[1])}.")
+        return lost("node_lost", f"The connection ended: {last_line(said) or 'ssh gave no reason'}.")
 
     def worth_retrying(self, said: str) -> bool:
         # Behind a bastion, a host that cannot be reached ends with the same words.

@@ -13,18 +13,18 @@ from benchhound.backends import choice
 from benchhound.cli.output import print_json
 from benchhound.errors import InputError
 from benchhound.judge.verdict import RunVerdict
-from benchhound.plan.where import with_secrets
+from benchhound.plan.where import for_resuming, with_silence
 from benchhound.plan.workloads import Request
 from benchhound.report import as_json, terminal
 from benchhound.report.progress import Progress
 from benchhound.store.run_directory import Manifest, RunDirectory
-from benchhound.store.where import Where
+from benchhound.store.where import SILENCE_SECONDS, Where
 from benchhound.workflows import requeue
 from benchhound.workflows.rerun import withdraw_failures
 from benchhound.workflows.run import complete
 
 _INTERRUPTED = 130
-_WITH_RESUME = ("resume", "only_failed", "host_password", "json")
+_WITH_RESUME = ("resume", "only_failed", "host_password", "host_timeout", "json")
 
 Complete = Callable[[RunDirectory, Progress, Where], RunVerdict]
 
@@ -46,7 +46,9 @@ def resume(context: typer.Context, path: Path | None, json: bool) -> NoReturn:
             name = param.opts[-1] if param.opts[-1].startswith("-") else "a benchmark"
             raise InputError(f"--resume finishes a run as it was planned, so {name} cannot be given with it.")
     run = RunDirectory.resume(path)
-    where = with_secrets(run.manifest.where, context.params.get("host_password"))
+    where = for_resuming(run.manifest.where, context.params.get("host_password"))
+    if (silence := context.params.get("host_timeout", SILENCE_SECONDS)) != SILENCE_SECONDS:
+        where = with_silence(where, silence)
     if context.params.get("only_failed"):
         withdraw_failures(run)
     if run.plan.workloads[0].label:

@@ -79,7 +79,11 @@ CAUSES = {
     "no_gpu": Cause("setup", "Name a device that is there, or use -d cpu."),
     "unsupported": Cause("setup", "Choose parameters or a device that it supports."),
     "untestable": Cause("setup", "The log may say why the command declined to run."),
-    "no_agent": Cause("setup", "Check that the interpreter starts and is Python 3.9 or later, then --resume the run."),
+    "no_agent": Cause(
+        "setup", "Check that Python 3.9 or later starts there and can write to its TMPDIR, then --resume the run."
+    ),
+    "ssh_setup": Cause("setup", "Correct the ssh configuration or the inventory's options, then --resume the run."),
+    "same_machine": Cause("setup", "Correct these names' addresses, or their ansible_connection, and check again."),
     "no_python": Cause("setup", "Name the node's Python with --python or ansible_python_interpreter."),
     "no_connection": Cause("unknown", "Check that the node is up and can be reached, then --resume the run."),
     "host_key": Cause(

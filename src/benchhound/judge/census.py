@@ -1,4 +1,4 @@
-"""A GPU that was gone before its node booted leaves no trace there. Only the node's peers show that it is missing."""
+"""What only a node's peers show: a GPU that was gone before it booted, or that two names lead to one machine."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from benchhound.judge.declared import Declared
 from benchhound.judge.expected import finding
 from benchhound.judge.verdict import Finding, Verdict
+from benchhound.plan import hosts
 from benchhound.record import Inventory, Plan, Record
 
 
@@ -29,6 +30,20 @@ def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
                 findings[node] = [
                     finding(Verdict.FAIL if count else Verdict.INCONCLUSIVE, "gpu_missing", "gpus", message)
                 ]
+    return findings
+
+
+def aliases(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
+    """After a slip in an inventory, one machine would pass in the name of others that were never reached."""
+    names = defaultdict(list)
+    for node, inventory in sorted(plan.nodes.items()):
+        if inventory.boot:
+            names[inventory.boot, inventory.system.get("hostname", "")].append(node)
+    findings = {}
+    for (_, hostname), nodes in names.items():
+        if len(nodes) > 1:
+            message = f"{hosts.fold(nodes)} all lead to one machine, which calls itself {hostname}."
+            findings |= {node: [finding(Verdict.INCONCLUSIVE, "same_machine", "hostname", message)] for node in nodes}
     return findings
 
 

@@ -50,7 +50,8 @@ class Agent:
         stop = processes.wake_on(signal.SIGTERM, signal.SIGHUP)
         requests = wire.Decoder()
         os.set_blocking(1, False)
-        heard, silence = time.monotonic(), math.inf
+        heard = spoke = time.monotonic()
+        silence = math.inf
         while True:
             while self._steps and not self._running:
                 for job in self._steps.popleft():
@@ -76,7 +77,8 @@ class Agent:
                 return
             if writable:
                 del self._outbox[: os.write(1, self._outbox[: 1 << 16])]
-            elif not readable and not self._outbox:
+                spoke = time.monotonic()
+            elif not self._outbox and time.monotonic() >= spoke + wait:  # however often the controller speaks
                 self._outbox += wire.encode("heartbeat")
             for fd, running in list(self._running.items()):
                 if fd in readable:

@@ -36,6 +36,7 @@ def discover(ctx: Context, may_import_torch: bool = True, needs: Iterable[str] =
     cpu = DeviceInfo("cpu", name=host.cpu_name(), memory=host.total_memory())
     ctx.note(cpu=asdict(cpu), system=system, packages=_packages(), variables=_variables())
     ctx.note(lacks=[package for package in needs if not _is_installed(package)])
+    ctx.note(boot=host.read("/proc/sys/kernel/random/boot_id"))
     ctx.note(gpus_on_bus=on_bus.count("NVIDIA") or len(on_bus))  # beside NVIDIA's, an AMD one drives a screen
     found = parts.of_host()
     ctx.note(parts=found)

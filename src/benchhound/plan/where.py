@@ -36,7 +36,7 @@ def over_ssh(
         raise InputError(f"--host-username: {error}.") from None
     listed = _listed(hosts, inventory, password)
     has_secrets = any(host.password or host.options for host in listed)
-    secrets_file = os.path.realpath(inventory) if inventory and has_secrets and inventory.is_file() else None
+    file = _lasting(inventory) if inventory and inventory.is_file() else None
     if inventory is None and not given:
         listed = [replace(host, local=host.name == "localhost") for host in listed]
     key_file = _readable(key, "--private-key") or ""
@@ -44,7 +44,8 @@ def over_ssh(
         replace(host, user=host.user or user or "", key=host.key or key_file, password=host.password or password or "")
         for host in listed
     ]
-    return Where(hosts=listed, ssh_config=_readable(ssh_config, "--ssh-config"), secrets_file=secrets_file)
+    config = _readable(ssh_config, "--ssh-config")
+    return Where(hosts=listed, ssh_config=config, inventory=file, secrets_file=file if has_secrets else None)
 
 
 def with_python(where: Where, python: str | None, flag: str = "--python") -> Where:
@@ -71,19 +72,28 @@ def password_variable() -> str | None:
     return os.environ.pop("BENCHHOUND_HOST_PASSWORD", None)
 
 
-def with_secrets(stored: Where, password: str | None) -> Where:
-    """Gives back what a run directory never holds."""
+def for_resuming(stored: Where, password: str | None) -> Where:
+    """With the secrets that a run directory never holds, and with the hosts as their inventory now has them."""
     password = password or password_variable()
-    known = {}
-    if stored.secrets_file:
+    file, now = stored.secrets_file or stored.inventory, {}
+    if file and Path(file).is_file():
         from benchhound.plan.inventory import read
 
-        if not (path := Path(stored.secrets_file)).is_file():
-            raise InputError(f"{path} is gone. Put it back: a run keeps no copy of its passwords and ssh options.")
-        known = {host.name: host for host in read(path, [host.name for host in stored.hosts], bool(password))}
-    pairs = [(host, known.get(host.name, host)) for host in stored.hosts]
-    hosts = [replace(host, password=own.password or password or "", options=own.options) for host, own in pairs]
+        now = {host.name: host for host in read(Path(file), [host.name for host in stored.hosts], bool(password))}
+    elif stored.secrets_file:
+        raise InputError(f"{file} is gone. Put it back: a run keeps no copy of its passwords and ssh options.")
+    hosts = []
+    for then in stored.hosts:
+        own = now.get(then.name, then)
+        # The user and the key may have come from flags, and a relative key from another working directory.
+        key = own.key if os.access(own.key, os.R_OK) else then.key or own.key
+        hosts.append(replace(own, user=own.user or then.user, key=key, password=own.password or password or ""))
     return replace(stored, hosts=hosts)
+
+
+def _lasting(path: Path) -> str:
+    """/dev/stdin will lead elsewhere next time. Any other link stays, since group_vars/ is looked for beside it."""
+    return str(path.resolve() if path.absolute().parts[1] in ("dev", "proc") else path.absolute())
 
 
 def _listed(hosts: str | None, inventory: Path | None, password: str | None) -> list[Host]:

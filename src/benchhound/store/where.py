@@ -58,6 +58,7 @@ class Where:
     python: str | None = None  # a program or an environment's folder, as the node sees it
     hosts: list[Host] = field(default_factory=list)
     ssh_config: str | None = None
+    inventory: str | None = None  # the file that named the hosts, unless it was a pipe
     secrets_file: str | None = None  # the inventory, if it has what is never stored
     silence: float = SILENCE_SECONDS  # a node that says nothing for this long is lost
     slurm: Slurm | None = None

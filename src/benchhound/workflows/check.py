@@ -94,4 +94,6 @@ def examiners(manifest: Manifest) -> list[Examiner]:
     if manifest.command != "check":
         return [health.examine]
     others = [expected.examine, routes.examine, declared.examine, census.examine, fingerprints.examine]
+    if manifest.where.hosts:  # a scheduler's names cannot be mistyped into one another
+        others.append(census.aliases)
     return [partial(health.examine, under_load=True), *others]
