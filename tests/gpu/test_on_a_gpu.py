@@ -127,7 +127,9 @@ def test_ranks_over_nccl():
 
 
 def test_the_network_trial_over_nccl(hound):
-    record = hound("run", "network", "--pattern", "all-nodes", "--processes", len(real_gpus()), "--json").record
+    if len(real_gpus()) < 2:
+        pytest.skip("needs two GPUs")
+    record = hound("run", "network", "--pattern", "all-nodes", "--json").record
     assert (record["outcome"], record["message"], record["facts"].get("backend")) == ("ok", "", "nccl")
 
 

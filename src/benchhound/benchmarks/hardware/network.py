@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import time
 
-from benchhound import Context, Metric, Param, benchmark
+from benchhound import Context, Metric, Param, Unsupported, benchmark
 from benchhound.benchmarks.collectives import Collective
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
@@ -28,8 +28,10 @@ def network(ctx: Context, size: int | None, time: float) -> None:
 
 
 def _measure(ctx: Context, world: World, size: int, seconds: float) -> None:
+    if world.size == 1:
+        raise Unsupported("One rank has no other to exchange data with.")
     team = ctx.job.case.team
-    nodes = team.size if team and team.size > 1 else max(2, world.size)
+    nodes = team.size if team and team.size > 1 else world.size
     # All-reduce is what training does. All-to-all uses every link in the group, where a ring uses a few.
     for name, metric in ("allreduce", "allreduce_busbw"), ("alltoall", "alltoall_bw"):
         ctx.phase(f"running {name}")
@@ -46,6 +48,6 @@ def _measure(ctx: Context, world: World, size: int, seconds: float) -> None:
             slowest, elapsed = world.largest([*ctx.device.time(call), time.monotonic() - started])
             taken.append(slowest)
         # Only what leaves the node counts, so that groups of different sizes can be compared.
-        share = (collective.bus_share or 1) if name == "allreduce" else (nodes - 1) / nodes
+        share = collective.bus_share if name == "allreduce" else (nodes - 1) / nodes
         ctx.report(metric, samples=[share * sent / each / 1e9 for each in taken])
         del collective, call  # before the next one takes its buffers
