@@ -1,6 +1,6 @@
 """Runs every built-in model on the CPU at the largest size that fits: timed and checked, in eval and in training.
 
-python benchmarks/model_suite.py [--memory GB] [--seconds S] [GLOB...]
+python benchmarks/model_suite.py [--memory GB] [--seconds S] [--eval-only] [GLOB...]
 
 Each case takes one step at a batch of 1, so its time is a sign of life and no measurement. It runs at full size in
 fp32; if that exceeds --memory, an eval runs in bf16; failing that, at --size tiny. A case that would take over
@@ -74,13 +74,14 @@ def main() -> int:
     parser.add_argument("globs", nargs="*", default=["*"])
     parser.add_argument("--memory", type=float, default=8.5, help="GB that a case may use")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="CPU seconds that a case may take")
+    parser.add_argument("--eval-only", action="store_true")
     limits = parser.parse_args()
     torch.set_num_threads(1)  # a pool of threads does not survive a fork
     counts, failed = Counter(), 0
     for name in [name for name in MODELS if any(fnmatchcase(name, glob) for glob in limits.globs)]:
         weights = sum(each.numel() for each in build(name, device=torch.device("meta")).module.parameters())
         eval_seconds = 0.0
-        for case in CASES:
+        for case in ["eval"] if limits.eval_only else CASES:
             before, started = sum(os.times()[2:4]), time.perf_counter()
             size, heard = largest(name, case, weights, eval_seconds, limits)
             spent = sum(os.times()[2:4]) - before
