@@ -2,9 +2,9 @@
 
 python benchmarks/model_suite.py [--memory GB] [--seconds S] [--eval-only] [GLOB...]
 
-Each case takes one step at a batch of 1, so its time is a sign of life and no measurement. It runs at full size in
-fp32; if that exceeds --memory, an eval runs in bf16; failing that, at --size tiny. A case that would take over
---seconds, going by its eval step, also runs tiny. Every line says which. The exit status is 1 if any case failed.
+Each case takes one step in fp32 at a batch of 1 (2 where a batch norm needs it), so its time is a sign of life and no
+measurement. It runs at full size, unless that needs over --memory or, going by its eval step, over --seconds. Then it
+runs at --size tiny, and its line says so. The exit status is 1 if any case failed.
 THP_MEM_ALLOC_ENABLE=1 in the environment spares torch most of its page faults.
 """
 
@@ -37,14 +37,14 @@ CASES = {
     "eval accuracy": (("accuracy",), 1.3, 8),
     "train accuracy": (("test=train", "accuracy"), 6, 24),
 }
-SIZES = {"full": (), "full, bf16": ("precision=bf16",), "tiny": ("size=tiny",)}
 
 
 def limited(name: str, settings: tuple[str, ...], memory: float) -> Heard:
     resource.setrlimit(resource.RLIMIT_DATA, (int(memory), int(memory)))
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     probes.count_flops = lambda *_: 0  # it would take a second step
-    return call(name, "bs=1", *settings)
+    heard = call(name, "bs=1", *settings)
+    return call(name, "bs=2", *settings) if "more than 1 value per channel" in heard.message else heard
 
 
 def in_child(name: str, settings: tuple[str, ...], memory: float) -> Heard:
@@ -57,16 +57,11 @@ def in_child(name: str, settings: tuple[str, ...], memory: float) -> Heard:
 
 def largest(name: str, case: str, weights: int, eval_seconds: float, limits: argparse.Namespace) -> tuple[str, Heard]:
     settings, copies, steps = CASES[case]
-    memory, reason = limits.memory * 1e9, "memory"
-    sizes = [size for size, width in (("full", 4), ("full, bf16", 2)) if weights * width * copies < memory]
-    sizes = [size for size in sizes if size == "full" or case == "eval"]
-    if sizes and eval_seconds * steps > limits.seconds:
-        sizes, reason = [], "time"
-    for size in sizes:
-        heard = in_child(name, (*settings, *SIZES[size]), memory)
-        if heard.outcome != "out_of_memory":
-            return size, heard
-    return f"tiny ({reason})", in_child(name, (*settings, *SIZES["tiny"]), memory)
+    memory = limits.memory * 1e9
+    reason = "memory" if 4 * weights * copies > memory else "time" if eval_seconds * steps > limits.seconds else ""
+    if not reason and (heard := in_child(name, settings, memory)).outcome != "out_of_memory":
+        return "full", heard
+    return f"tiny ({reason or 'memory'})", in_child(name, (*settings, "size=tiny"), memory)
 
 
 def main() -> int:
