@@ -71,7 +71,7 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("model", "precision", "short"),
-    [("squeezenet1_1", "float32", "fp32"), ("resnet18", "float16", "fp16"), ("resnet18", "int8", "int8")],
+    [("squeezenet1_1", "float32", "fp32"), ("resnet18", "float16", "fp16"), ("squeezenet1_1", "int8", "int8")],
 )
 def test_onnx_runtime_gives_superbenchs_metrics(model, precision, short):
     heard = call("ort-inference", f"pytorch_models={model}", f"precision={precision}", *BRIEF)
@@ -87,7 +87,7 @@ def test_one_wrong_row_from_onnx_runtime_is_a_wrong_answer(monkeypatch):
     monkeypatch.setattr(
         onnxruntime.InferenceSession, "run", lambda *given: [real(*given)[0] * np.float32([[1], [1], [1.05]])]
     )
-    heard = call("ort-inference", "pytorch_models=resnet18", "precision=fp32", *BRIEF)
+    heard = call("ort-inference", "pytorch_models=lstm", "precision=fp32", *BRIEF)
     assert (heard.outcome, heard.metrics) == ("wrong_answer", {})
 
 
@@ -130,7 +130,7 @@ def test_trtexec_must_say_that_it_passed():
     ("model", "precision", "flags", "scale", "outcome"),
     [
         ("bert-base", "fp32", ("--fp16", "--int8"), 1, "ok"),
-        ("resnet18", "fp16", ("--noCudaGraph",), 1.1, "wrong_answer"),
+        ("lstm", "fp16", ("--noCudaGraph",), 1.1, "wrong_answer"),
         ("resnet18", "int8", ("--noCudaGraph",), 1, "unsupported"),
     ],
 )

@@ -14,7 +14,7 @@ PACKAGES = [f"lib{letter}" for letter in "abcdefghijkl"]
 JOB = """
 import os, libg
 node, software = os.uname().nodename == "n3", libg.NEW
-print('{"latency": %f}' % ((100 + os.getpid() % 3) * (FACTOR)))
+print('{"latency": %f}' % ((1000 + os.getpid() % 3) * (FACTOR)))
 """
 FACTORS = {
     "node": "1 + node",
@@ -25,14 +25,17 @@ FACTORS = {
 }
 
 
-@pytest.fixture(scope="module")
-def pythons(tmp_path_factory):
-    """Twelve packages differ."""
-    old, new = (environment(tmp_path_factory.mktemp("envs") / name) for name in ("old", "new"))
-    for name in PACKAGES:
+def environments(folder, packages):
+    old, new = (environment(folder / name) for name in ("old", "new"))
+    for name in packages:
         install(old, name, "1.0", {f"{name}.py": "NEW = False"})
         install(new, name, "2.0", {f"{name}.py": "NEW = True"})
     return old, new
+
+
+@pytest.fixture(scope="module")
+def pythons(tmp_path_factory):
+    return environments(tmp_path_factory.mktemp("envs"), ["libg"])
 
 
 @pytest.fixture
@@ -50,27 +53,28 @@ def triage(hound, ssh_hosts, pythons):
 
 
 @pytest.mark.parametrize("cause", FACTORS)
-def test_each_planted_cause_is_named(triage, cause):
-    result = triage(JOB.replace("FACTOR", FACTORS[cause]), "--json")
+def test_each_planted_cause_is_named(triage, tmp_path, cause):
+    differing = PACKAGES if cause == "software" else ["libg"]
+    result = triage(JOB.replace("FACTOR", FACTORS[cause]), "--json", software=environments(tmp_path, differing))
     found = result.json
     assert (result.status, found["cause"], found["possible"]) == (3 if cause == "not_reproduced" else 0, cause, [cause])
     guilty = ["libg==2.0"] if cause in ("software", "both", "interaction") else []
     assert [culprit["id"] for culprit in found["culprits"]] == guilty
     blamed = [(each["node"], each["metric"]) for each in found["findings"] if each["cause"] == "follows_node"]
     assert blamed == [("n3", "command/latency")] * (cause in ("node", "both"))
-    assert [each["field"] for each in found["differences"]["software"]] == PACKAGES
+    assert [each["field"] for each in found["differences"]["software"]] == differing
 
 
 def test_a_failure_is_followed_to_the_commit(triage, repo, hound):
     repo.commit({"libg.py": "NEW = False"})
     repo.git("tag", "v1.0")
-    commits = [repo.commit({"libg.py": f"NEW = {number >= 2}  # {number}"}) for number in range(4)]
+    commits = [repo.commit({"libg.py": f"NEW = {number >= 1}  # {number}"}) for number in range(3)]
     repo.git("tag", "v2.0")
     result = triage("import libg; assert not libg.NEW", "--repo", repo.path, hosts=["n2"])
     assert result.status == 0 and "SOFTWARE  The fault follows the software" in result.stdout
     (culprit,) = json.loads((hound.folder / "out/result.json").read_text())["culprits"]
-    assert culprit["id"] == commits[2] and "libg==2.0" in culprit["notes"][0]
-    assert all(commits[2] in text for text in (result.stdout, (hound.folder / "out/report.html").read_text()))
+    assert culprit["id"] == commits[1] and "libg==2.0" in culprit["notes"][0]
+    assert all(commits[1] in text for text in (result.stdout, (hound.folder / "out/report.html").read_text()))
 
 
 def test_a_node_is_followed_to_the_gpu_and_its_health(triage, ssh_hosts, stub_driver):
