@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import sys
 import traceback
@@ -11,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from benchhound import __version__
-from benchhound.cli import output
+from benchhound.cli import helping, output
 from benchhound.errors import InputError
 
 # Each command's module and function (or group of commands), in the order of the help.
@@ -38,7 +39,6 @@ def _app(asked: str) -> typer.Typer:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -51,8 +51,9 @@ def _app(asked: str) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            parser, settings = getattr(loaded, "PARSER", None), getattr(loaded, "CONTEXT_SETTINGS", None)
-            app.command(name, cls=parser, context_settings=settings)(command)
+            parser, settings = getattr(loaded, "PARSER", helping.Command), getattr(loaded, "CONTEXT_SETTINGS", None)
+            summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # or the list of commands cuts it short
+            app.command(name, cls=parser, context_settings=settings, short_help=summary)(command)
     return app
 
 
@@ -67,7 +68,14 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """An AI job got slow or broke. Is it a machine or the software, and which GPU or commit?"""
+    """An AI job got slow or broke. Is it a machine or the software, and which GPU, package or commit?
+
+    \b
+    benchhound check
+    benchhound check -f inventory.ini
+    benchhound explain slurm-1234.out
+    benchhound triage --help
+    """
 
 
 def main() -> None:

@@ -5,16 +5,30 @@ from typing import Annotated
 
 import typer
 
-from benchhound.cli import options
+from benchhound.cli import helping, options
 from benchhound.cli.output import print_json
 from benchhound.errors import InputError, did_you_mean
 
 
 def list_benchmarks(
-    pattern: Annotated[str, typer.Argument(help="Part of a name, a glob, or a path.", show_default=False)] = "",
+    pattern: Annotated[
+        str,
+        typer.Argument(
+            metavar="PATTERN",
+            help="Part of a name, a glob, or a path.",
+            show_default=False,
+            autocompletion=helping.benchmark_names,
+        ),
+    ] = "",
     json: options.Json = False,
 ) -> None:
-    """Show the benchmarks; with a pattern, their parameters and metrics too."""
+    """Show the benchmarks; with a pattern, their parameters and metrics too.
+
+    \b
+    benchhound list
+    benchhound list gpu-burn
+    benchhound list 'hf_*' --json
+    """
     from benchhound.plan.catalogue import Catalogue
     from benchhound.report import listing
 

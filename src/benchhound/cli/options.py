@@ -8,9 +8,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from benchhound.cli.helping import benchmark_names
+
 # What to run.
 Benchmarks = Annotated[
-    list[str] | None, Argument(metavar="[BENCHMARK]...", help="Names from `benchhound list`, or FILE.py[:NAME].")
+    list[str] | None,
+    Argument(
+        metavar="BENCHMARK",
+        help="Names from `benchhound list`, or FILE.py[:NAME].",
+        autocompletion=benchmark_names,
+    ),
 ]
 Command = Annotated[
     str | None, Option("--command", metavar="CMD", help="A shell command: exit 0 passes, 125 cannot be tested.")

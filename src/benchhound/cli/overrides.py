@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
-from typer.core import TyperCommand
+
+from benchhound.cli import helping
 
 _FLAGS = ("-C", "--config-override")
 
@@ -16,7 +17,7 @@ Overrides = Annotated[
 ]
 
 
-class SeveralOverrides(TyperCommand):
+class SeveralOverrides(helping.Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         words, flag = list[str](), ""
         for word in args:

@@ -9,10 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+import typer
 
+from benchhound.cli import helping
 from benchhound.store.where import SILENCE_SECONDS, Where
 
+Option = functools.partial(typer.Option, rich_help_panel=helping.WHERE)
 _NOT_THE_PLACE = ("host_password", "python", "drain", "cordon")
 _KEYWORDS = ("where", "locate")
 

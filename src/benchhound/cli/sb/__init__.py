@@ -21,5 +21,9 @@ app.add_typer(result.app, name="result")
 
 @app.command(cls=Command)
 def version() -> None:
-    """Print benchhound's version, as a JSON string."""
+    """Print benchhound's version, as a JSON string.
+
+    \b
+    benchhound sb version
+    """
     print(json.dumps(__version__))

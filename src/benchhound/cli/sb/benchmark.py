@@ -16,7 +16,11 @@ Name = Annotated[
 
 @app.command("list", cls=Command)
 def list_names(name: Name = None) -> None:
-    """Print the names, as a JSON array."""
+    """Print the names, as a JSON array.
+
+    \b
+    benchhound sb benchmark list -n gpu
+    """
     from benchhound.compat.superbench import names
 
     print(json.dumps(names.listed(name), indent=2))
@@ -24,7 +28,11 @@ def list_names(name: Name = None) -> None:
 
 @app.command(cls=Command)
 def list_parameters(name: Name = None) -> None:
-    """Print each benchmark's parameters and their defaults."""
+    """Print each benchmark's parameters and their defaults.
+
+    \b
+    benchhound sb benchmark list-parameters -n gpu-burn
+    """
     from benchhound.compat.superbench import listing
 
     print(listing.parameters(name))

@@ -65,7 +65,11 @@ def deploy(
     no_image_pull: Annotated[bool, Option("--no-image-pull", help="Use the image that each node has.")] = False,
     output_dir: OutputDir = None,
 ) -> None:
-    """Pull the image, if one is named, and check that every node can be reached and can compute."""
+    """Check that every node can compute. An image that is named is pulled first.
+
+    \b
+    benchhound sb deploy -f inventory.ini
+    """
     from benchhound.cli import measuring
     from benchhound.compat.superbench import deploying
     from benchhound.store import files
@@ -93,7 +97,11 @@ def run(
     output_dir: OutputDir = None,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Run a config on every node, and write results-summary.jsonl."""
+    """Run a config on every node, and write results-summary.jsonl.
+
+    \b
+    benchhound sb run -f inventory.ini -c default.yaml -C superbench.enable=gpu-burn
+    """
     from benchhound.cli import configured
 
     _require_both(docker_username, docker_password)
@@ -104,7 +112,11 @@ def run(
 def execute(
     config: overrides.ConfigFile = None, changes: overrides.Overrides = None, output_dir: OutputDir = None
 ) -> None:
-    """Run a config here, without its modes, time-outs and variables."""
+    """Run a config here, without its modes, time-outs and variables.
+
+    \b
+    benchhound sb exec -c default.yaml -C superbench.enable=kernel-launch
+    """
     from benchhound.cli import configured
 
     chosen = configured.ConfiguredRun.of(config, changes or [], [], configured.Flags(in_place=True))

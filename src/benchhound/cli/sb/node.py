@@ -11,7 +11,11 @@ app = typer.Typer(help="This node.", no_args_is_help=True)
 
 @app.command(cls=Command)
 def info(output_dir: OutputDir = None) -> None:
-    """Print what is on this node, and write it to sys_info.json."""
+    """Print what is on this node, and write it to sys_info.json.
+
+    \b
+    benchhound sb node info --output-dir info
+    """
     from benchhound.compat.superbench import survey
     from benchhound.compat.superbench.output import tree
     from benchhound.judge.verdict import verdict_of

@@ -46,7 +46,11 @@ def diagnosis(
     places: Places = 2,
     output_dir: OutputDir = None,
 ) -> None:
-    """Write the nodes that the rules reject to diagnosis_summary.*."""
+    """Write the nodes that the rules reject to diagnosis_summary.*.
+
+    \b
+    benchhound sb result diagnosis -d results-summary.jsonl -r rules.yaml -b baseline.json
+    """
     from benchhound.compat.superbench.analysis import commands
 
     _tell(*commands.diagnose(data, rules, baseline, output_dir, form.value, every_node, places))
@@ -60,7 +64,11 @@ def summary(
     places: Places = 2,
     output_dir: OutputDir = None,
 ) -> None:
-    """Write statistics over the nodes to results-summary.*."""
+    """Write statistics over the nodes to results-summary.*.
+
+    \b
+    benchhound sb result summary -d results-summary.jsonl -r summary-rules.yaml
+    """
     from benchhound.compat.superbench.analysis import commands
 
     _tell(*commands.tabulate(data, rules, output_dir, form.value, places))
@@ -81,7 +89,11 @@ def generate_baseline(
     places: Places = 2,
     output_dir: OutputDir = None,
 ) -> None:
-    """Write each metric's mean to baseline.json."""
+    """Write each metric's mean to baseline.json.
+
+    \b
+    benchhound sb result generate-baseline -d results-summary.jsonl -sr summary-rules.yaml
+    """
     from benchhound.compat.superbench.analysis import commands
 
     _tell(*commands.generate_baseline(data, chosen, rules, old, output_dir, places))

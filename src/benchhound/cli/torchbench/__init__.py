@@ -18,7 +18,7 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}  # all that follows SCRIPT
 def torchbench(
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help=", ".join(_SCRIPTS))],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[ARGUMENT]...", help="The script's own: see SCRIPT --help.")
+        list[str] | None, typer.Argument(metavar="ARGUMENT", help="The script's own: see SCRIPT --help.")
     ] = None,
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="The interpreter or environment to measure [default: this one]")

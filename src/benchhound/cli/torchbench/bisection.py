@@ -56,7 +56,11 @@ def main(arguments: list[str], runner: Runner) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = flags.Parser("bisection", "Find the commits behind a regression YAML, or between any two commits.")
+    parser = flags.Parser(
+        "bisection",
+        "Find the commits behind a regression YAML, or between any two commits.",
+        "--repo . --userbenchmark mine --start-commit v1.2 --end-commit main",
+    )
     add = parser.add_argument
     add("--config", type=Path, metavar="YAML", help="from regression_detector; without it, give --userbenchmark")
     add("--start-commit", metavar="REV", help="[default: the YAML's control]")

@@ -44,7 +44,9 @@ def main(arguments: list[str], runner: Runner) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = flags.Parser("nightly", "Measure, compare with earlier nights, confirm, bisect and report.")
+    parser = flags.Parser(
+        "nightly", "Measure, compare with earlier nights, confirm, bisect and report.", "--userbenchmark mine --repo ."
+    )
     parser.add_argument(
         "--results-dir",
         type=Path,

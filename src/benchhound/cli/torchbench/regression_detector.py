@@ -47,7 +47,11 @@ def main(arguments: list[str], runner: Runner) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = flags.Parser("regression_detector", "Compare two metrics files, and write what changed as YAML.")
+    parser = flags.Parser(
+        "regression_detector",
+        "Compare two metrics files, and write what changed as YAML.",
+        "--control a.json --treatment b.json",
+    )
     add = parser.add_argument
     add("--control", type=Path, help="[default: the newest stored result of the week before the treatment's day]")
     add("--treatment", type=Path, help="[default: the newest stored result of --end-date]")

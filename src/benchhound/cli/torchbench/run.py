@@ -32,7 +32,9 @@ def main(arguments: list[str], runner: Runner) -> int:
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    parser = flags.Parser("run", "Time one model. Other arguments, such as --accuracy, go to the model.")
+    parser = flags.Parser(
+        "run", "Time one model. Other arguments, such as --accuracy, go to the model.", "hf_Bert -d cuda -t train"
+    )
     add = parser.add_argument
     add("model")
     add("-d", "--device", default="cpu", help="cpu or cuda [default: cpu]")

@@ -10,11 +10,12 @@ from benchhound.errors import InputError
 from benchhound.judge.verdict import verdict_of
 
 _USAGE = "Name a userbenchmark: test_bench, or a folder of ./userbenchmark. All that follows the name is its own."
+_EXAMPLE = "benchhound torchbench run_benchmark mine --output metrics.json"
 
 
 def main(arguments: list[str], runner: Runner) -> int:
     if arguments[:1] in (["-h"], ["--help"]):
-        print(f"usage: benchhound torchbench run_benchmark NAME [ARGUMENT ...]\n\n{_USAGE}")
+        print(f"usage: benchhound torchbench run_benchmark NAME [ARGUMENT ...]\n\n{_USAGE}\n\n  {_EXAMPLE}")
         return 0
     if not arguments or arguments[0].startswith("-"):
         raise InputError(_USAGE)

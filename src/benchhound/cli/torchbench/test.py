@@ -10,7 +10,11 @@ from benchhound.errors import InputError, did_you_mean
 
 
 def main(arguments: list[str], runner: Runner) -> int:
-    parser = flags.Parser("test", "Test each model: test_<model>_<example|train|eval|check_device>_<device>.")
+    parser = flags.Parser(
+        "test",
+        "Test each model: test_<model>_<example|train|eval|check_device>_<device>.",
+        "-k test_llama_v2_7b_16h_example_cuda",
+    )
     add = parser.add_argument
     add("names", nargs="*", metavar="TestBenchmark.TEST", help="whole names")
     add("-k", dest="patterns", action="append", default=[], help="only tests with this in their name; * is a wildcard")

@@ -9,8 +9,10 @@ from benchhound.errors import InputError
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, script: str, description: str) -> None:
-        super().__init__(f"benchhound torchbench {script}", description=description)
+    def __init__(self, script: str, description: str, example: str) -> None:
+        name = f"benchhound torchbench {script}"
+        text = f"{description}\n\n  {name} {example}"
+        super().__init__(name, description=text, formatter_class=argparse.RawDescriptionHelpFormatter)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

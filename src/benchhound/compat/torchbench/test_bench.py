@@ -76,7 +76,9 @@ class TestBench:
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = flags.Parser(f"run_benchmark {NAME} [MODEL ...]", "Measure models. Other arguments go to each model.")
+    parser = flags.Parser(
+        f"run_benchmark {NAME}", "Measure the models named first. Other arguments go to each.", "hf_Bert -d cuda"
+    )
     add = parser.add_argument
     add("-m", "--models", type=flags.commas, default=[], help="a comma list [default: every core model]")
     add("--skip", type=flags.commas, default=[], help="models whose value is 'skip'")
