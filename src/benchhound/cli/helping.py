@@ -17,7 +17,7 @@ class Command(TyperCommand):
             if not (row := param.get_help_record(ctx)):
                 continue
             if param.param_type_name == "argument":  # without its Python type, which typer adds
-                sections["Arguments"].append((param.human_readable_name, row[1]))
+                sections["Arguments"].append((param.metavar or row[0], row[1]))
             else:
                 sections.setdefault(getattr(param, "rich_help_panel", None) or "Options", []).append(row)
         for heading, rows in sections.items():
