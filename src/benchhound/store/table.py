@@ -58,7 +58,8 @@ class Table:
     def of(cls, rows: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:
         """From (node, metrics) pairs with distinct nodes. Takes one row at a time, so a file need not fit in memory."""
         places = _Places()
-        nodes, packed, texts = [], [], {}
+        nodes: list[str] = []
+        packed, texts = [], {}
         last_keys: list[str] = []
         names: list[str] = []
         where = np.empty(0, np.intp)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import yaml
 
@@ -78,7 +78,7 @@ def parse(text: str, source: str, kind: str, advice: str = "", as_text: bool = F
 def compose(text: str, source: str, kind: str) -> yaml.Node | None:
     """The tree of nodes, which know their lines. An alias is the same node again, so it costs nothing yet."""
     with _explained(text, source, kind, ""):
-        return cast(yaml.Node | None, yaml.compose(text, _Loader))
+        return yaml.compose(text, _Loader)
 
 
 @contextmanager
