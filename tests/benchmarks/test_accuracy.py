@@ -127,6 +127,10 @@ def test_a_crash_leaves_its_exception_and_the_memory_state(monkeypatch, error, r
     assert min(heard.facts["free_memory"], heard.facts["peak_memory"]) > 0
 
 
+def test_a_precision_that_the_model_cannot_use_is_no_failure():
+    assert verdict(call("lennard_jones", "size=tiny", "accuracy", "precision=fp8")) == (None, "unsupported")
+
+
 def test_values_beyond_fp16_are_no_wrong_answer(monkeypatch):
     heard = checked(monkeypatch, spoiling(LAYER, lambda output: output * 1000 * 1000), "precision=fp16")
     assert verdict(heard) == (None, "unsupported")

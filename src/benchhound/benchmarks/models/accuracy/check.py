@@ -211,6 +211,8 @@ class _Check:
         ctx.phase(f"making {what}")
         try:
             yield
+        except Unsupported:
+            raise
         except Exception as error:
             traceback.print_exc()
             problem = endings.from_exception(error)

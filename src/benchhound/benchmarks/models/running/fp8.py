@@ -41,6 +41,8 @@ class Fp8Linear(nn.Linear):
         weight = self.weight.t() if self.transposed else self.weight
         if weight.dtype == torch.float64:  # the accuracy check's reference
             return nn.functional.linear(x, weight, self.bias)
+        if torch._C._are_functorch_transforms_active():
+            raise Unsupported("fp8 layers do not run under vmap or torch.func's gradients.")
         rows: torch.Tensor = _Product.apply(x.reshape(-1, x.shape[-1]), weight, *self.formats)
         result = rows.reshape(*x.shape[:-1], len(weight))
         return result.clone() if self.bias is None else result + self.bias  # a view may not be changed in place
