@@ -33,6 +33,7 @@ def test_a_relative_image_file_is_resolved_once(tmp_path, monkeypatch):
         ({"slurm": True, "hosts": "a", "nodes": 2}, "one of the two"),
         ({"slurm": True, "slurm_args": "--no-shell"}, "cannot have --no-shell"),
         ({"slurm": True, "slurm_args": "-A 'a"}, "no closing quotation"),
+        ({"slurm": True, "slurm_args": "account ops"}, "no command"),
         ({"slurm": True, "start_timeout": float("nan")}, "number of seconds"),
         ({"kubernetes": True}, "needs --container"),
         ({**POD, "selector": ""}, "--selector is empty"),
@@ -46,6 +47,17 @@ def test_a_relative_image_file_is_resolved_once(tmp_path, monkeypatch):
 def test_bad_flags_are_named(given, said):
     with pytest.raises(InputError, match=said):
         flags.read(**given)
+
+
+@pytest.mark.parametrize("name", ["HF_TOKEN", "PGPASSWORD", "WANDB_APIKEY", "AWS_ACCESS_KEY_ID", "DB_PASS"])
+def test_a_secret_is_known_by_its_name(name):
+    with pytest.raises(InputError, match=f"gives {name} a value"):
+        flags.read(container="a", container_args=f"--env={name}=hush")
+
+
+def test_settings_that_only_sound_secret_are_taken():
+    args = ["--env=TOKENIZERS_PARALLELISM=false", "--env=MAX_TOKENS=9", "--env=NCCL_IB_PKEY=1"]
+    assert flags.read(container="a", container_args=" ".join(args)).container.args == args
 
 
 def test_a_job_does_not_queue_behind_itself(monkeypatch):

@@ -13,11 +13,11 @@ from typing import Any
 import msgspec
 
 from benchhound.errors import InputError, did_you_mean
+from benchhound.store import secrets
 from benchhound.store.where import START_SECONDS, Container, Kubernetes, Slurm, Where
 
 RUNTIMES = ("docker", "podman", "apptainer", "pyxis")
 _IMAGE = re.compile(r"[\w./][^\x00-\x1f!]*")
-_SECRET = re.compile(r"(\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|_KEY)\w*)=", re.I)
 # Each would leave salloc with no job that the controller holds, or srun looking at another cluster.
 _NOT_FOR_SALLOC = re.compile(r"--no-shell|--clusters?(=|$)|-M|:$|--$")
 
@@ -37,6 +37,8 @@ def on_slurm(
     words = _words(args, "--slurm-args")
     if bad := next(filter(_NOT_FOR_SALLOC.match, words), None):
         raise InputError(f"--slurm-args cannot have {bad}: benchhound holds one job, on this cluster.")
+    if words and not words[0].startswith("-"):  # salloc would run it
+        raise InputError("--slurm-args takes salloc's options, such as '--account ops', and no command.")
     restarts = os.environ.get("SLURM_RESTART_COUNT", "")
     attempt = int(restarts) if restarts.isdecimal() else 0
     slurm = Slurm(_names(where, "--slurm"), partition or "", nodes, gres or "", words, job, attempt)
@@ -145,10 +147,8 @@ def _refuse(flags: Mapping[str, object], why: str) -> None:
 
 def _words(text: str | None, flag: str) -> list[str]:
     """They are kept in the run directory, and other users can read a process's arguments."""
-    if secret := _SECRET.search(text or ""):
-        raise InputError(
-            f"{flag} gives {secret[1]} a value. Pass a secret by name, as with -e {secret[1]}, or in a file."
-        )
+    if secret := next(filter(secrets.is_secret, re.findall(r"\b(\w+)=", text or "")), None):
+        raise InputError(f"{flag} gives {secret} a value. Pass a secret by name, as with -e {secret}, or in a file.")
     try:
         words = shlex.split(text or "")
     except ValueError as error:

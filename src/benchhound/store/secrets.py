@@ -11,7 +11,8 @@ from benchhound.errors import InputError
 from benchhound.record import Plan
 
 HIDDEN = "<not stored>"
-_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS?)(_|$)", re.I)
+# PGPASSWORD is one. TOKENIZERS_PARALLELISM and NCCL_IB_PKEY are not.
+_SECRET = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(^|_|API)KEY)(_|$)|_PASS$", re.I)
 
 
 def is_secret(name: str) -> bool:
