@@ -54,6 +54,7 @@ SCENES = {
     "1,024 healthy, 10% noise": lambda rng: Fleet(1024, noise=0.1),
     "a link within a group, of 1,024": lambda rng: with_link(1024, 32, 0.5, rng),
     "any link, of 64": lambda rng: with_link(64, 64, 0.5, rng),
+    "the last 32 of 64 at half speed": lambda rng: Fleet(64, {(node,): 0.5 for node in Fleet(64).nodes[32:]}),
     "1 of 4 at half speed": lambda rng: with_nodes(4, 1, 0.5, rng),
     "any link, of 8": lambda rng: with_link(8, 8, 0.5, rng),
 }

@@ -39,6 +39,19 @@ def test_bad_nodes_are_named_while_two_thirds_are_healthy(size, speed, seed):
     assert named(search(fleet, rng)[0]) == dict.fromkeys(fleet.speeds, "node")
 
 
+@pytest.mark.parametrize("size", [9, 16, 33, 64])
+def test_a_slow_half_is_named_although_it_slows_every_far_pair(size):
+    fleet = Fleet(size, {(node,): 0.5 for node in Fleet(size).nodes[size // 2 :]})
+    assert named(search(fleet, random.Random(0))[0]) == dict.fromkeys(fleet.speeds, "node")
+
+
+def test_no_node_or_link_is_blamed_on_a_fabric_that_is_slower_between_all_its_switches():
+    fleet = Fleet(64)
+    switch = {node: number // 12 for number, node in enumerate(fleet.nodes)}
+    fleet.speeds = {(one, other): 0.5 for one, other in combinations(fleet.nodes, 2) if switch[one] != switch[other]}
+    assert set(named(search(fleet, random.Random(0))[0]).values()) <= {"ambiguous"}
+
+
 @given(st.integers(3, 12), st.sampled_from([0, 0.5]), st.integers())
 def test_all_pairs_finds_any_link(size, speed, seed):
     rng = random.Random(seed)

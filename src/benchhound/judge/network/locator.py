@@ -52,13 +52,17 @@ class Answer:
 def locate(nodes: Iterable[str], trials: Iterable[Trial], all_pairs: bool = False) -> Answer:
     """The same for any order of either. The nodes must be alike; trials with any other are left out."""
     names = sorted(nodes)
-    seen = _Evidence(names, trials)
+    all_pairs = all_pairs or len(names) <= FEW
+    seen = _Evidence(names, trials, all_pairs)
     faults, wishes = _pairs(names, seen)
-    first = pair_wise(names) if all_pairs or len(names) <= FEW else [_far_apart(names)]
+    first = pair_wise(names) if all_pairs else [_far_apart(names)]
     rounds = [left for pairs in first if (left := [pair for pair in map(_sorted, pairs) if pair not in seen.trials])]
     if rounds:
         return Answer(rounds, [], seen.healthy, seen.usual)
-    if not wishes and not all_pairs and len(names) > FEW:
+    if not wishes and not all_pairs and seen.groups_differ:
+        # When half of the fleet is slow, so is every far pair, and only neighbours can show what a pair should reach.
+        wishes = [[pair] for pair in zip(names[::2], names[1::2], strict=False) if pair not in seen.trials]
+    if not wishes and not all_pairs:
         explained = [fault.nodes for fault in faults]
         groups = [group for group in seen.trials if len(group) > 2]
         for group in groups or _racks(names, explained):
@@ -71,7 +75,7 @@ def locate(nodes: Iterable[str], trials: Iterable[Trial], all_pairs: bool = Fals
 class _Evidence:
     """Noise only ever slows a trial, so one good trial clears its group."""
 
-    def __init__(self, nodes: list[str], trials: Iterable[Trial]) -> None:
+    def __init__(self, nodes: list[str], trials: Iterable[Trial], all_pairs: bool) -> None:
         known = set(nodes)
         self.trials: dict[Group, list[Trial]] = {}
         for trial in sorted(trials, key=lambda each: (each.group, each.speeds, each.scatter)):
@@ -80,12 +84,17 @@ class _Evidence:
         best = {group: speeds for group, own in self.trials.items() if (speeds := _best(own))}
         scatters = [trial.scatter for own in self.trials.values() for trial in own if trial.speeds]
         self._unsteady = statistics.median(scatters or [0]) > _UNSTEADY
-        pairs = [speeds for group, speeds in best.items() if len(group) == 2]
+        neighbours = set() if all_pairs else set(pairwise(nodes))
+        near = [speeds for group, speeds in best.items() if group in neighbours]
+        far = [speeds for group, speeds in best.items() if len(group) == 2 and group not in neighbours]
+        # Neighbours may be faster by design, so they set the standard only when they differ among themselves.
+        pairs = near if not far or (len(near) >= len(nodes) // 3 and self._differ(near)) else far
         self.usual, self._pair_limits = _learn(pairs, self._unsteady)
         # A large group may well be slower than a pair, so it is held to what its like achieve.
         largest = max((len(group) for group in best), default=0)
         large = [speeds for group, speeds in best.items() if len(group) > max(2, largest - 2)]
         self._group_usual, limits = _learn(large, self._unsteady)
+        self.groups_differ = self._differ(large)
         self._group_limits = tuple(map(min, limits, self._pair_limits))
         self.good = {group for group, speeds in best.items() if self._is_good(group, speeds)}
         self.healthy = frozenset(node for group in self.good for node in group)
@@ -102,6 +111,12 @@ class _Evidence:
         """After three bad trials, or five among unsteady hosts, or two failures, which cost a time-out each."""
         trials = [trial for group in groups for trial in self.trials[group]]
         return len(trials) >= (5 if self._unsteady else 3) or sum(not trial.speeds for trial in trials) >= 2
+
+    def _differ(self, alike: list[tuple[float, ...]]) -> bool:
+        """A quarter or more of them are slow."""
+        _, limits = _learn(alike, self._unsteady)
+        slow = sum(any(speed < limit for speed, limit in zip(speeds, limits, strict=True)) for speeds in alike)
+        return slow >= max(1, len(alike) / 4)
 
     def _is_good(self, group: Group, speeds: tuple[float, ...]) -> bool:
         limits = self._pair_limits if len(group) == 2 else self._group_limits
