@@ -16,7 +16,7 @@ import time
 import timeit
 from pathlib import Path
 
-from benchhound.node.monitor import Monitor
+from benchhound.node.cases.monitor import Monitor
 from benchhound.record import Case, DeviceInfo
 
 BENCHHOUND = [sys.executable, "-m", "benchhound"]

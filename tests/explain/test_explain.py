@@ -13,8 +13,9 @@ from support.cli import ROOT, shared_data
 
 from benchhound.errors import InputError
 from benchhound.judge.causes import CAUSES
-from benchhound.node import clues, endings
-from benchhound.node.signatures import SIGNATURES
+from benchhound.node import endings
+from benchhound.node.logs import clues
+from benchhound.node.logs.signatures import SIGNATURES
 from benchhound.store import logs
 
 WATCHDOG = "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE) ran for 600 ms"

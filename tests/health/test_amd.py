@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.gpus import blamed
 
-from benchhound.node import amd_smi, host
+from benchhound.node import host
+from benchhound.node.gpus import amd_smi
 
 pytestmark = pytest.mark.skipif("NVIDIA" in host.gpus_on_bus(), reason="needs a machine without NVIDIA GPUs")
 CALM = {f"{limit}_violation_status": "NOT ACTIVE" for limit in ("prochot", "ppt", "socket_thermal")}

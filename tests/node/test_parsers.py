@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchhound.node import output, wire
-from benchhound.node.command import read_metrics
+from benchhound.node.cases.command import read_metrics
 from benchhound.record import to_json
 
 JSON = st.recursive(

@@ -10,7 +10,8 @@ from support.user_files import SAMPLES, read
 from benchhound.benchmarks.tools import reading
 from benchhound.compat.superbench import names
 from benchhound.errors import InputError
-from benchhound.node import command, output
+from benchhound.node import output
+from benchhound.node.cases import command
 from benchhound.plan import hosts, regex_time
 from benchhound.plan.inventory import groups
 from benchhound.store import table

@@ -5,9 +5,10 @@ from importlib import import_module
 
 import torch
 
-from benchhound.node import cuda_driver, endings, wire
+from benchhound.node import endings, wire
 from benchhound.node.context import Context
 from benchhound.node.device import Device
+from benchhound.node.gpus import cuda_driver
 from benchhound.plan import workloads
 from benchhound.record import Case, DeviceInfo
 

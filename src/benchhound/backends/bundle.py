@@ -9,7 +9,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchhound.node import nvml
+from benchhound.node.gpus import nvml
 
 _PACKAGE = Path(__file__).parents[1]
 _TRAVELS = ("__init__.py", "record.py", "spec.py", "node/**/*.py", "benchmarks/**/*.py")

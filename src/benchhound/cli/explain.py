@@ -18,7 +18,7 @@ def explain(
     benchhound explain slurm-1234.out
     dmesg | benchhound explain -
     """
-    from benchhound.node import clues
+    from benchhound.node.logs import clues
     from benchhound.report import explanation
     from benchhound.store import logs
 

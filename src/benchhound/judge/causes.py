@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from benchhound.node import clues
+from benchhound.node.logs import clues
 
 Kind = Literal["hardware", "setup", "software", "benchhound", "unknown"]
 

@@ -17,8 +17,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from benchhound.node import crew, keeper, processes, wire
-from benchhound.node.template import Template
+from benchhound.node import crew, processes, wire
+from benchhound.node.cases import keeper
+from benchhound.node.cases.template import Template
 from benchhound.node.wire import Job
 from benchhound.record import Launch, Outcome, Problem, Record
 

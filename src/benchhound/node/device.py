@@ -9,8 +9,9 @@ from typing import Callable
 
 import torch
 
-from benchhound.node import cuda_driver, host, numa
+from benchhound.node import host, numa
 from benchhound.node.context import Failure, Unsupported
+from benchhound.node.gpus import cuda_driver
 from benchhound.record import DeviceInfo, Outcome
 
 Work = Callable[[], object]

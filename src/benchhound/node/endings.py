@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from benchhound.node import clues
 from benchhound.node.context import Failure
+from benchhound.node.logs import clues
+from benchhound.node.logs.signatures import Rank
 from benchhound.node.output import Output
-from benchhound.node.signatures import Rank
 from benchhound.record import Outcome, Problem
 
 # Causes that say only how a case ended, so that its log may know better.

@@ -13,8 +13,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from benchhound.node import amdgpu, cuda_driver, host, nvml, parts, sensors
+from benchhound.node import host, parts
 from benchhound.node.context import Context, Failure
+from benchhound.node.gpus import amdgpu, cuda_driver, nvml, sensors
 from benchhound.record import DeviceInfo, Outcome
 
 _RELEVANT = re.compile(r"(NVIDIA|CUDA|CUBLAS|CUDNN|NCCL|RCCL|HIP|ROCR|HSA|PYTORCH|TORCH|OMP|MKL)_")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from benchhound.judge import causes
-from benchhound.node.clues import Clue, Clues
+from benchhound.node.logs.clues import Clue, Clues
 from benchhound.report import console, words
 
 _OTHERS_SHOWN = 5

@@ -7,8 +7,9 @@ from typing import Any
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks.health import logs
-from benchhound.node import amd_smi, amdgpu, cuda_driver, host, inventory, nvml, sensors
+from benchhound.node import host, inventory
 from benchhound.node.context import Failure
+from benchhound.node.gpus import amd_smi, amdgpu, cuda_driver, nvml, sensors
 from benchhound.record import Outcome
 
 _SLOWDOWN = 0x8

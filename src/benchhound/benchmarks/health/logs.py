@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from benchhound.node import xids
+from benchhound.node.logs import xids
 
 _READERS = (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--no-pager"])  # the second serves the group adm
 _SECONDS = 5

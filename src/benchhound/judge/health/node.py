@@ -9,13 +9,13 @@ from typing import Any
 from benchhound.judge import expected
 from benchhound.judge.declared import Declared
 from benchhound.judge.verdict import Finding, Verdict
-from benchhound.node.cuda_driver import MASKS
+from benchhound.node.gpus.cuda_driver import MASKS
 from benchhound.plan import devices
 from benchhound.record import DeviceInfo, Inventory
 
 FAIL, UNSURE, WARN = Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS
 
-# A GPU's readings by name, as `node/sensors.py` and `node/amdgpu.py` take them.
+# A GPU's readings by name, as `node/gpus/sensors.py` and `node/gpus/amdgpu.py` take them.
 Card = dict[str, Any]
 
 

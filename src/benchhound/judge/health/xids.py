@@ -9,7 +9,7 @@ from typing import Any
 from benchhound.judge.health import bus
 from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node, found
 from benchhound.judge.verdict import Finding
-from benchhound.node import xids
+from benchhound.node.logs import xids
 
 
 def examine(node: Node) -> Iterator[Finding]:

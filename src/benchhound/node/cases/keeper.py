@@ -14,10 +14,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchhound.node import clues, command, endings, host, launch, processes, wire
-from benchhound.node.monitor import Monitor
+from benchhound.node import endings, host, processes, wire
+from benchhound.node.cases import command, launch
+from benchhound.node.cases.monitor import Monitor
+from benchhound.node.logs import clues
+from benchhound.node.logs.signatures import NO_HANDLE
 from benchhound.node.output import Output
-from benchhound.node.signatures import NO_HANDLE
 from benchhound.node.wire import Job
 from benchhound.record import Measurement, Outcome, Problem, Record
 

@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchhound.node import crew, prefix, processes, worker
+from benchhound.node import crew, prefix, processes
+from benchhound.node.cases import worker
 from benchhound.node.wire import Job
 from benchhound.record import Mode, to_json
 

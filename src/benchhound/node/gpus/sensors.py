@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Iterable
 from typing import Any, Callable
 
-from benchhound.node import nvml
+from benchhound.node.gpus import nvml
 
 _INVALID_ARGUMENT, _NOT_SUPPORTED, _NO_FUNCTION, _GPU_LOST, _RESET_REQUIRED, _VERSION_MISMATCH = 2, 3, 13, 15, 16, 25
 _RECOVERY_ACTION_FIELD = 230

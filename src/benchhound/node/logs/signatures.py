@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from benchhound.node import xids
+from benchhound.node.logs import xids
 
 NO_HANDLE = "no_memory_for_handle"
 

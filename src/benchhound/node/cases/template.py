@@ -16,7 +16,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchhound.node import keeper, processes
+from benchhound.node import processes
+from benchhound.node.cases import keeper
 from benchhound.node.wire import Job
 from benchhound.record import to_json
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from benchhound.node import signatures
-from benchhound.node.signatures import NO_HANDLE, Rank
+from benchhound.node.logs import signatures
+from benchhound.node.logs.signatures import NO_HANDLE, Rank
 
 _REACH = 600  # bytes of a line that are read on either side of a key, however long the line is
 _MOST_CLUES = 100

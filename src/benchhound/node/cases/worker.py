@@ -14,8 +14,9 @@ import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchhound.node import endings, nvml, processes, wire
+from benchhound.node import endings, processes, wire
 from benchhound.node.context import Context, Failure, Unsupported
+from benchhound.node.gpus import nvml
 from benchhound.node.wire import Job
 from benchhound.record import DeviceInfo, Outcome
 

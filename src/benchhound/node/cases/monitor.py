@@ -13,7 +13,8 @@ import time
 from functools import partial
 from typing import Any, Callable
 
-from benchhound.node import amdgpu, host, nvml, processes, sensors, wire
+from benchhound.node import host, processes, wire
+from benchhound.node.gpus import amdgpu, nvml, sensors
 from benchhound.record import Case, DeviceInfo
 
 _FIRST_SECONDS = 0.25  # a shorter case is not sampled, and so pays nothing

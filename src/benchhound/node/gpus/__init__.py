@@ -1,0 +1,1 @@
+"""GPUs as their drivers list and read them, without torch."""

@@ -1,0 +1,1 @@
+"""The known failures, and how they are found in a log."""
