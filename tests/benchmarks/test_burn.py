@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.in_process import call
 
-from benchhound.benchmarks import burn, checks, products
+from benchhound.benchmarks import checks, products
+from benchhound.benchmarks.loads import burn
 from benchhound.node.device import Device
 from benchhound.record import DeviceInfo
 

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from support.cli import shared_data
 from support.in_process import call, spoil
 
-from benchhound.benchmarks import checks, functions, transfers
-from benchhound.benchmarks.configs import parse
+from benchhound.benchmarks import checks
 from benchhound.benchmarks.hardware import cublas_function, cudnn_function, memory_test
+from benchhound.benchmarks.loads import functions, transfers
+from benchhound.benchmarks.params.configs import parse
 from benchhound.node import numa
 from benchhound.node.device import Device
 from benchhound.plan import workloads

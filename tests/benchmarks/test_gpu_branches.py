@@ -8,8 +8,9 @@ import torch
 from support.in_process import call
 from support.paper_gpu import SECONDS_EACH, PaperGpu
 
-from benchhound.benchmarks import burn, products
+from benchhound.benchmarks import products
 from benchhound.benchmarks.hardware import memory_test
+from benchhound.benchmarks.loads import burn
 from benchhound.node.context import Failure
 
 

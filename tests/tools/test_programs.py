@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import tool_output as out
 from support.cli import shared_data
 
-from benchhound.benchmarks.shared_params import BIN_DIR
+from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import perftest
 from benchhound.plan.catalogue import built_in
 

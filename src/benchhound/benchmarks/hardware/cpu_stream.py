@@ -6,7 +6,7 @@ import statistics
 import torch
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
-from benchhound.benchmarks import stream
+from benchhound.benchmarks.loads import stream
 from benchhound.node import host, numa
 
 _LOOPS = 9

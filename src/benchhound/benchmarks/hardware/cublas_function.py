@@ -5,9 +5,10 @@ from functools import partial
 import torch
 
 from benchhound import Context, Metric, Param, benchmark
-from benchhound.benchmarks import functions, products
-from benchhound.benchmarks.configs import Config, check_each, parse, whole_numbers
-from benchhound.benchmarks.functions import Call
+from benchhound.benchmarks import products
+from benchhound.benchmarks.loads import functions
+from benchhound.benchmarks.loads.functions import Call
+from benchhound.benchmarks.params.configs import Config, check_each, parse, whole_numbers
 from benchhound.node.device import Device
 
 _KEYS = ("m", "n", "k", "transa", "transb", "batchCount", "datatype", "use_tensor_core")

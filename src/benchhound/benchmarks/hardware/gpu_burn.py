@@ -4,7 +4,7 @@ from time import monotonic
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import checks, products
-from benchhound.benchmarks.burn import Burn, memory_share
+from benchhound.benchmarks.loads.burn import Burn, memory_share
 
 _SAMPLE_SECONDS = 0.25
 

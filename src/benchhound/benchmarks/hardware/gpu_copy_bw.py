@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from benchhound import Context, Metric, Param, benchmark
-from benchhound.benchmarks import checks, transfers
-from benchhound.benchmarks.transfers import Transfer
+from benchhound.benchmarks import checks
+from benchhound.benchmarks.loads import transfers
+from benchhound.benchmarks.loads.transfers import Transfer
 from benchhound.node import numa
 from benchhound.node.context import Failure
 from benchhound.node.device import Device

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 
 from benchhound import Context, Metric, Param, benchmark
-from benchhound.benchmarks import stream
+from benchhound.benchmarks.loads import stream
 from benchhound.node.device import Device
 
 

@@ -7,7 +7,7 @@ import torch
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import checks
-from benchhound.benchmarks.burn import memory_share
+from benchhound.benchmarks.loads.burn import memory_share
 from benchhound.node.context import Failure
 from benchhound.record import Outcome
 

@@ -3,8 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
-from benchhound.benchmarks.collectives import Collective
-from benchhound.benchmarks.shared_params import RANKS, byte_count, check_byte_range
+from benchhound.benchmarks.loads.collectives import Collective
+from benchhound.benchmarks.params.shared import RANKS, byte_count, check_byte_range
 from benchhound.node.device import Device, Work
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World

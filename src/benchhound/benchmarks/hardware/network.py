@@ -3,7 +3,7 @@ from __future__ import annotations
 import time
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
-from benchhound.benchmarks.collectives import Collective
+from benchhound.benchmarks.loads.collectives import Collective
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
 

@@ -7,7 +7,7 @@ import torch.distributed as dist
 
 from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import checks, products, timing
-from benchhound.benchmarks.shared_params import RANKS
+from benchhound.benchmarks.params.shared import RANKS
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
 

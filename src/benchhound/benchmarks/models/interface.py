@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from benchhound.benchmarks.shared_params import RANKS
+from benchhound.benchmarks.params.shared import RANKS
 from benchhound.spec import Metric, Param
 
 ENTRY = "benchhound.benchmarks.models.loop:run"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR
+from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, entries, entry, json_object, slug
 from benchhound.node.context import Failure

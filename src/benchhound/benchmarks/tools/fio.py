@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR, NUMA
+from benchhound.benchmarks.params.shared import BIN_DIR, NUMA
 from benchhound.benchmarks.tools import disks, runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, entries, entry, json_object, number
 from benchhound.node.context import Failure

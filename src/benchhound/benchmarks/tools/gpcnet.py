@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from benchhound import Context, Metric, Unsupported, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR
+from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number, whole_lines
 from benchhound.node.crew import Crew

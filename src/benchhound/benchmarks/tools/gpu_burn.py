@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchhound import Context, Metric, Param, WrongAnswer, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR
+from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number
 from benchhound.node.context import Failure

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchhound import Context, Metric, Param, WrongAnswer, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR, NUMA
+from benchhound.benchmarks.params.shared import BIN_DIR, NUMA
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number, whole_lines
 from benchhound.node import host

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchhound import Context, Metric, Unsupported, benchmark
-from benchhound.benchmarks.megatron_params import LITE, PASSED_ON, PRECISIONS, check, params
+from benchhound.benchmarks.params.megatron import LITE, PASSED_ON, PRECISIONS, check, params
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number, whole_lines
 from benchhound.node.context import Failure

@@ -3,7 +3,7 @@ from __future__ import annotations
 import re
 
 from benchhound import Context, Metric, Param, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR
+from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, matrix, number, whole_lines
 

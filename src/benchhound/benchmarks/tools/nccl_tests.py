@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR, NUMA, check_byte_range
+from benchhound.benchmarks.params.shared import BIN_DIR, NUMA, check_byte_range
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, WrongAnswer, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR
+from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, matrix, number, whole_lines
 from benchhound.node.context import Failure

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchhound import Context, Metric, Param, benchmark
-from benchhound.benchmarks.shared_params import SIZE, check_models
+from benchhound.benchmarks.params.shared import SIZE, check_models
 from benchhound.benchmarks.tools import runner
 from benchhound.node.context import Failure
 from benchhound.record import Outcome

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Callable
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR
+from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
 from benchhound.node import host

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
-from benchhound.benchmarks.shared_params import BIN_DIR, SIZE, check_models
+from benchhound.benchmarks.params.shared import BIN_DIR, SIZE, check_models
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, number, whole_lines
 from benchhound.node.context import Failure

@@ -1,4 +1,4 @@
-"""The JSON that describes calls to `cublas-function` and `cudnn-function`. The controller imports this file."""
+"""The JSON that describes calls to `cublas-function` and `cudnn-function`."""
 
 from __future__ import annotations
 

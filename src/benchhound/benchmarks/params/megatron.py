@@ -1,4 +1,4 @@
-"""The Megatron benchmarks' parameters. The controller imports this file to read their specs."""
+"""The Megatron benchmarks' parameters."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Parameters that several benchmarks take. The controller imports this file to read their specs."""
+"""Parameters that several benchmarks take."""
 
 from __future__ import annotations
 

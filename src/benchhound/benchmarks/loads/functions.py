@@ -9,7 +9,7 @@ import torch
 
 from benchhound import Context
 from benchhound.benchmarks import checks, products, timing
-from benchhound.benchmarks.configs import Config
+from benchhound.benchmarks.params.configs import Config
 
 # The precision, the inputs, and the call, which must work on fp64 copies of the inputs too.
 Call = tuple[str, list[torch.Tensor], Callable[..., torch.Tensor]]

@@ -1,0 +1,1 @@
+"""The work that several hardware benchmarks put on a device, each with its check."""
