@@ -10,22 +10,24 @@ from support.paper_gpu import SECONDS_EACH, PaperGpu
 
 from benchhound.benchmarks.models.families import language
 from benchhound.node import device, processes
-from benchhound.node.ranks import launcher, member
+from benchhound.node.ranks import member, scripts, torchrun
 
 
 def test_two_separate_one_rank_jobs_are_not_two_ranks(monkeypatch):
     def two_jobs(folder):
-        os.fork()
-        own = folder / str(os.getpid())
+        rank = int(not os.fork())
+        own = folder / f"job{rank}"
         own.mkdir()
-        task = {**json.loads((folder / "task.json").read_text()), "meeting_place": launcher.meeting_place(own)}
+        task = {**json.loads((folder / "task.json").read_text()), "meeting_place": f"file://{own}/store"}
+        (own / "task.json").write_text(json.dumps(task))
+        scripts.reports(own, 0).symlink_to(scripts.reports(folder, rank))
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1", GLOO_SOCKET_IFNAME="lo")
-        member.serve(task, folder)
+        member.main(str(own))
 
-    monkeypatch.setattr(launcher, "start", lambda size, folder: processes.spawn(lambda: two_jobs(folder)))
+    monkeypatch.setattr(torchrun, "start", lambda layout, folder, forked: processes.spawn(lambda: two_jobs(folder)))
     heard = call("nccl-bw", "ngpus=2", "maxbytes=8")
     assert (heard.outcome, heard.cause, heard.metrics) == ("error", "wrong_world", {})
-    assert "2 ranks were asked for, but rank 0 is in a world of 1" in heard.message
+    assert "of 2 was asked for, but it is rank 0 in a world of 1" in heard.message
 
 
 def test_set_up_is_not_timed(monkeypatch):
