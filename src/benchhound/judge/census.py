@@ -39,7 +39,7 @@ def aliases(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
     for node, inventory in sorted(plan.nodes.items()):
         if inventory.boot:
             names[inventory.boot, inventory.system.get("hostname", "")].append(node)
-    findings = {}
+    findings: dict[str, list[Finding]] = {}
     for (_, hostname), nodes in names.items():
         if len(nodes) > 1:
             message = f"{hosts.fold(nodes)} all lead to one machine, which calls itself {hostname}."
