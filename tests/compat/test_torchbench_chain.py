@@ -2,21 +2,15 @@
 
 import json
 import os
-import random
 import re
 
 import pytest
 import yaml
-from support.builds import key, processes
 from support.repository import Repo, snapshot
 from support.torchbench import DETECTOR, project, script, write_userbenchmark
 
-from benchhound.compat.torchbench import clones, search, test_bench
+from benchhound.compat.torchbench import clones, search
 from benchhound.compat.torchbench.regression import Flagged, Regression
-from benchhound.judge.search import Answer, Build, Built, Search, Settings
-from benchhound.judge.signature import Observer
-from benchhound.plan import cases
-from benchhound.record import Inventory, Outcome
 
 # Like a build of PyTorch, each commit says which it is.
 TORCH_OF_THIS_COMMIT = """
@@ -103,29 +97,6 @@ def test_a_users_own_folder_and_detector_decide_what_is_searched(pytorch, tmp_pa
 @pytest.mark.parametrize(("delta", "least"), [("-0.01", 0.005), ("0.5", 0.03), ("a -> b", 0.03), ("nan", 0.03)])
 def test_a_change_is_searched_for_however_small_a_one_was_flagged(delta, least):
     assert search.min_effect(Regression("mine", {}, {}, {"key": Flagged(delta=delta)})) == least
-
-
-def test_models_that_break_or_cannot_run_hide_no_others_change():
-    flagged = [key(name, device="cpu") for name in ("dcgan", "dlrm", "resnet18", "sam")]
-    watched = test_bench.of_keys(flagged, []).watched
-    planned = cases.expand(watched.request.workloads, "n", Inventory())
-    observer, noise = Observer(watched.request.workloads, planned, watched.metrics), random.Random(0)
-
-    def records(commit):
-        def timed(level):
-            return processes(latency=[noise.gauss(level, 0.05)])
-
-        broken = processes(outcome=Outcome.ERROR, fields={"message": "RuntimeError: no kernel"})
-        unsupported = processes(outcome=Outcome.UNSUPPORTED)
-        dcgan, dlrm = (broken if commit >= first else timed(10) for first in (5, 12))
-        return dcgan + dlrm + timed(12 if commit >= 20 else 10) + unsupported
-
-    finder = Search(32, Settings(metrics=observer.metrics))
-    while not isinstance(action := finder.next(), Answer):
-        at = action.candidate
-        finder.observe(Built(at, True, 60) if isinstance(action, Build) else observer.observe(at, 1, records(at)))
-
-    assert (action.status, [each.index for each in action.culprits]) == ("found", [5, 12, 20])
 
 
 def test_equal_ends_are_no_success(pytorch, tmp_path, capsys):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchhound.judge import fingerprints
 from benchhound.judge.search import Ran
@@ -16,8 +17,6 @@ _EXCEPTION = re.compile(r"\b(\w*(?:Error|Exception)\b|(?:^|(?<=: ))(?:\w+\.)*[A-
 _CHANGEABLE = re.compile(r"[0-9/]")  # numbers, addresses, times and paths differ between runs of one failure
 _WORDS_KEPT = 6
 _WALL_TIME = "wall_time"
-# Asked of a workload, this makes its failure a status of its own and not the whole run's, so that it hides no other's.
-OWN_ENDING = "own outcome"
 
 
 class Observer:
@@ -32,7 +31,7 @@ class Observer:
     def metrics(self) -> tuple[str, ...]:
         return tuple(
             dict.fromkeys(
-                name if name == OUTCOME else self._key(case, name)
+                self._prefix(case) + name if name == OUTCOME else self._key(case, name)
                 for case in self._cases
                 for name in self._asked[case.workload]
             )
@@ -40,24 +39,22 @@ class Observer:
 
     def observe(self, candidate: int, seconds: float, records: Sequence[Record]) -> Ran:
         """There is one record for each case, in their order, or none if the candidate could not run."""
-        outcomes = {record.outcome for record in records}
-        apart = [OWN_ENDING in self._asked[case.workload] for case in self._cases]
-        together = [record for record, alone in zip(records, apart, strict=False) if not alone]
-        if outcomes <= {Outcome.UNSUPPORTED} or any(record.outcome is Outcome.UNSUPPORTED for record in together):
+        if not records:
+            return Ran(candidate, seconds, "untestable")
+        by_workload: dict[str, list[Record]] = defaultdict(list)
+        for case, record in zip(self._cases, records, strict=True):
+            by_workload[self._prefix(case)].append(record)
+        parts = {prefix: _ended(candidate, seconds, own) for prefix, own in by_workload.items()}
+        tested = [each for prefix, own in by_workload.items() if parts[prefix].outcome != "untestable" for each in own]
+        if not tested:
             return Ran(candidate, seconds, "untestable")
         metrics = {
             self._key(case, name): self._value(case, record, name)
             for case, record in zip(self._cases, records, strict=True)
             for name, measured in record.metrics.items()
-            if self._counts(case, name, measured)
+            if self._counts(case, name, measured) and parts[self._prefix(case)].outcome != "untestable"
         }
-        for case, record, alone in zip(self._cases, records, apart, strict=True):
-            if alone:
-                metrics[self._key(case, OWN_ENDING)] = _failure(record)
-        if Outcome.TIMED_OUT in outcomes:
-            return Ran(candidate, seconds, "timed_out", metrics=metrics)
-        failures = sorted({_failure(record) for record in together if record.outcome is not Outcome.OK})
-        return Ran(candidate, seconds, "failed" if failures else "passed", "; ".join(failures), metrics)
+        return replace(_ended(candidate, seconds, tested), metrics=metrics, parts=parts if len(parts) > 1 else {})
 
     def _value(self, case: Case, record: Record, name: str) -> float | str:
         own = fingerprints.Fingerprint.of(record) if name == fingerprints.METRIC else None
@@ -71,13 +68,25 @@ class Observer:
 
     def _key(self, case: Case, name: str) -> str:
         """As short as still tells it from every other."""
+        suffix = f":{case.device.index if case.device.is_gpu else 'cpu'}" if self._devices[case.workload] > 1 else ""
+        return self._prefix(case) + name + suffix
+
+    def _prefix(self, case: Case) -> str:
         names = [workload.benchmark for workload in self._workloads]
         benchmark = names[case.workload]
         if names.count(benchmark) > 1:
             benchmark += f"#{names[: case.workload + 1].count(benchmark)}"
-        prefix = f"{benchmark}/" if len(names) > 1 else ""
-        suffix = f":{case.device.index if case.device.is_gpu else 'cpu'}" if self._devices[case.workload] > 1 else ""
-        return prefix + name + suffix
+        return f"{benchmark}/" if len(names) > 1 else ""
+
+
+def _ended(candidate: int, seconds: float, records: Sequence[Record]) -> Ran:
+    outcomes = {record.outcome for record in records}
+    if Outcome.UNSUPPORTED in outcomes:
+        return Ran(candidate, seconds, "untestable")
+    if Outcome.TIMED_OUT in outcomes:
+        return Ran(candidate, seconds, "timed_out")
+    failures = sorted({_failure(record) for record in records if record.outcome is not Outcome.OK})
+    return Ran(candidate, seconds, "failed" if failures else "passed", "; ".join(failures))
 
 
 def _failure(record: Record) -> str:

@@ -14,7 +14,6 @@ from benchhound.compat.torchbench.runner import Runner, not_set_up
 from benchhound.compat.torchbench.userbenchmark import Document
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.changes import statuses
-from benchhound.judge.signature import OWN_ENDING
 from benchhound.plan.watched import Watched
 from benchhound.record import Outcome, Record
 from benchhound.store.torchbench_metrics import Key, parse_key
@@ -45,10 +44,9 @@ class TestBench:
         metrics: dict[Key, list[str]] = {each: [] for each in self.configurations}
         for key in filter(_can_be_read, self.keys):
             metrics[replace(key, metric="")].append(key.translate().metric)
-        apart = [OWN_ENDING] if len(self._measured) > 1 else []
         return Watched(
             models.joined([models.request(each, self.roots, **_STEPS) for each in self._measured]),
-            [metrics[each] + apart for each in self._measured],
+            [metrics[each] for each in self._measured],
         )
 
     def document(self, records: Sequence[Record]) -> Document:

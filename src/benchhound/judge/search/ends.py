@@ -79,10 +79,13 @@ def _signals(journal: Journal, settings: Settings) -> list[Signal]:
         return [signal for signal in signals if signal.samples(GOOD) and signal.samples(journal.bad)]
 
     found = comparable(found)
-    # A metric that was asked for and is absent has often been lost to a failure, which is then the change.
-    if not settings.metrics or not {signal.name for signal in found}.issuperset(settings.metrics):
-        return comparable([Statuses(OUTCOME, journal, settings, of_outcome=True)]) + found
-    return found
+    outcomes: list[Signal] = []
+    for prefix in next((list(ran.parts) for ran in journal.runs[GOOD] if ran.parts), [""]):
+        asked = {name for name in settings.metrics if name.startswith(prefix)}
+        # A metric that was asked for and is absent has often been lost to a failure, which is then the change.
+        if not asked or not asked.issubset(signal.name for signal in found):
+            outcomes.append(Statuses(prefix + OUTCOME, journal, settings, of_outcome=True))
+    return comparable(outcomes) + found
 
 
 def _hopeless(journal: Journal) -> str:
@@ -99,5 +102,6 @@ def _hopeless(journal: Journal) -> str:
 def _fail_alike(journal: Journal, unsure: Mapping[Signal, Verdict]) -> bool:
     """A workload that is simply broken should not be run dozens of times in the hope of a rare pass."""
     runs = journal.runs[GOOD] + journal.runs[journal.bad]
-    alike = runs[0].outcome == "failed" and len({ran.ending for ran in runs}) == 1
+    broken = all(each.outcome == "failed" for each in runs[0].parts.values() or runs[:1])
+    alike = broken and len({ran.ending for ran in runs}) == 1
     return alike and len(journal.rounds) >= 10 and all(v == "quiet" and not s.paired for s, v in unsure.items())

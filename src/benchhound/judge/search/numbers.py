@@ -23,9 +23,9 @@ EFFECT_PAIRS = 13
 
 def number_of(ran: Ran, name: str) -> float | None:
     value = ran.metrics.get(name)
-    if value is None or isinstance(value, str) or ran.outcome == "untestable" or not math.isfinite(value):
+    if value is None or isinstance(value, str) or not math.isfinite(value):
         return None
-    return value
+    return None if ran.about(name).outcome == "untestable" else value
 
 
 class Scale:
@@ -72,7 +72,7 @@ class Numbers(Signal):
     def _difference(self, within: Round, first: int, second: int) -> float | None:
         if first not in within.runs or second not in within.runs:
             return None
-        one, other = within.runs[first][0], within.runs[second][0]
+        one, other = within.runs[first][0].about(self.name), within.runs[second][0].about(self.name)
         before, after = number_of(one, self.name), number_of(other, self.name)
         # A run that failed half-way did other work than one that passed.
         if before is None or after is None or one.ending != other.ending:

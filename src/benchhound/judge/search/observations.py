@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 # The name under which a change in how runs end is reported, beside the workload's own metrics.
@@ -57,6 +57,15 @@ class Ran:
     signature: str = ""
     """What tells this failure from another. Leave out paths, addresses and times."""
     metrics: Mapping[str, float | str] = field(default_factory=dict)
+    parts: Mapping[str, Ran] = field(default_factory=dict)
+    """How each of several workloads ended, under the prefix of its metrics' names."""
+
+    def about(self, name: str) -> Ran:
+        """As the workload that has this metric ended, so that one's failure hides no other's change."""
+        if not (prefixes := [prefix for prefix in self.parts if name.startswith(prefix)]):
+            return self
+        own = self.parts[max(prefixes, key=len)]
+        return replace(self, outcome=own.outcome, signature=own.signature, parts={})
 
     @property
     def ending(self) -> str:

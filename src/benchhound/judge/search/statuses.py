@@ -23,7 +23,8 @@ MISSING = "missing"
 def only_one_end_reports(name: str, journal: Journal) -> bool:
     """Among runs that passed, since a failure explains a lost metric. One that comes and goes does not count."""
     ends = [
-        [name in ran.metrics for ran in journal.runs[end] if ran.outcome == "passed"] for end in (GOOD, journal.bad)
+        [name in ran.metrics for ran in journal.runs[end] if ran.about(name).outcome == "passed"]
+        for end in (GOOD, journal.bad)
     ]
     if not all(ends):
         return False
@@ -51,12 +52,13 @@ class Statuses(Signal):
         self._marker = max(rise, key=lambda status: (round(abs(rise[status]), 9), rise[status]), default=None)
         self._marks_bad = self._marker is None or rise[self._marker] >= 0
         self._known = set(rise)
-        endings = Counter(ran.ending for ran in ends)
+        endings = Counter(ran.about(name).ending for ran in ends)
         self._known_endings = {*endings, "passed"}
         # Signatures that never repeat cannot tell one failure from another.
         self._signatures_vary = sum(count == 1 for count in endings.values()) >= max(3, len(ends) / 4)
 
     def status(self, ran: Ran) -> str | None:
+        ran = ran.about(self.name)
         if ran.outcome == "untestable":
             return None
         if self._of_outcome:
@@ -66,7 +68,7 @@ class Statuses(Signal):
         return MISSING if self._may_be_missing and ran.outcome == "passed" else None
 
     def third_status(self, candidate: int) -> str | None:
-        runs = self.journal.runs[candidate]
+        runs = [ran.about(self.name) for ran in self.journal.runs[candidate]]
         statuses = {self.status(ran) if ran.ending in self._known_endings else None for ran in runs}
         return statuses.pop() if len(statuses) == 1 and not self._of_outcome and not statuses & self._known else None
 
@@ -75,6 +77,7 @@ class Statuses(Signal):
 
     def _is_bad(self, ran: Ran) -> bool | None:
         """None for a run like neither end, such as one that fails in another way."""
+        ran = ran.about(self.name)
         status = self.status(ran)
         familiar = status in self._known and ran.ending in self._known_endings
         excused = self._signatures_vary and ran.outcome == "failed" and status is not None

@@ -86,7 +86,7 @@ class Prober:
         """With its last run, or if there is one, the last that shows this status."""
         entries = self._entries.get(candidate.key, [])
         runs = [(entry, self._observation(0, entry)) for entry in entries if entry.kind == "run"]
-        telling = [e for e, ran in runs if isinstance(ran, Ran) and showing in (ran.ending, *ran.metrics.values())]
+        telling = [e for e, ran in runs if isinstance(ran, Ran) and showing in _statuses(ran)]
         last = (telling or entries or [Entry("", "", "build", 0.0)])[-1]
         about = (candidate.id, candidate.subject, candidate.author, candidate.time, candidate.repository)
         return Side(*about, last.records, last.problem)
@@ -152,6 +152,10 @@ class Prober:
             found.changes,
             found.slope,
         )
+
+
+def _statuses(ran: Ran) -> list[float | str]:
+    return [*(each.ending for each in (ran, *ran.parts.values())), *ran.metrics.values()]
 
 
 def within(outer: Culprit, inner: Culprit, note: str) -> Culprit:
