@@ -204,6 +204,23 @@ def test_ranks_are_combined_and_modes_and_rounds_accumulate():
     assert rounds == "benchmark_name: nccl-bw:pairs pattern_type: pair-wise\na,d;b,c\na,b;c,d\na,c;d,b\n\n"
 
 
+def test_in_a_world_only_what_every_rank_writes_has_a_rank():
+    def keys(key, metrics, **entry):
+        plan, _ = planned(config(key, modes=[{"name": "torch.distributed", "proc_num": 2, "node_num": 1}], **entry))
+        return sorted(each.partition("/")[2] for each in row(plan, metrics) if "return_code" not in each)
+
+    def of_model(_, workload):
+        action = workload.params["test"].replace("eval", "inference")
+        return {f"fp32_{action}_step_time": 1}
+
+    both = {"precision": "float32", "model_action": ["train", "inference"]}
+    inference = ["fp32_inference_step_time:0", "fp32_inference_step_time:1"]
+    assert keys("pytorch-lstm", of_model, parameters=both) == [*inference, "fp32_train_step_time"]
+    assert keys("computation-communication-overlap", lambda *_: {"mul_time": 1}) == ["mul_time:0", "mul_time:1"]
+    assert keys("sharding-matmul", lambda *_: {"allreduce_time": 1}) == ["allreduce_time"]
+    assert keys("nccl-bw", lambda *_: {"allreduce_8_busbw": 1}) == ["allreduce_8_busbw"]
+
+
 def test_ranks_that_would_never_meet_are_local_processes():
     plan, _ = planned(config("gemm-flops", modes=[{"name": "torch.distributed", "node_num": 1}]))
     assert [(case.rank, case.device.index, case.step) for case in plan.cases] == [(n, n, 0) for n in range(8)]

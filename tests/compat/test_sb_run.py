@@ -235,3 +235,27 @@ def test_any_output_can_be_described(text):
 
 def test_version():
     assert sb("version").json == __version__
+    assert sb("version", "--debug", "-o", "TSV").stdout == f"{__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "printed"),
+    [
+        ("--output tsv", "pytorch-bert-base\npytorch-bert-large\n"),
+        ("-o table", "Result\n------------------\npytorch-bert-base\npytorch-bert-large\n"),
+        ("-o yamlc --query [:1]", "- pytorch-bert-base\n"),
+        ("-o tsv --query [].[@,length(@)]", "pytorch-bert-base\t17\npytorch-bert-large\t18\n"),
+        ("--query length(@)", "2\n"),
+        ("--query [9]", ""),
+        ("-o none", ""),
+    ],
+)
+def test_a_value_is_printed_as_asked(flags, printed):
+    assert sb("benchmark", "list", "-n", "pytorch-bert", *flags.split()).stdout == printed
+
+
+def test_global_flags_are_flags_and_not_words_to_drop():
+    assert sb("run", "--dry-run", *BURN, "--verbose", "-o", "json", "--query", "a").status == 0
+    assert sb("run", "--dry-run", *BURN, "-o", "a-folder").status == 2
+    assert "starts with '--debug'" in sb("benchmark", "list", "-n", "--debug").stderr
+    assert [sb("version", "--query", bad).status for bad in ("[", "abs(@)", "")] == [2, 2, 2]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
-
 import typer
 
 from benchhound import __version__
 from benchhound.cli.sb import benchmark, measure, node, result
-from benchhound.cli.sb.flags import Command
+from benchhound.cli.sb.flags import Command, Form, Output, Query
 
 app = typer.Typer(help="SuperBench's commands, flags and files.", no_args_is_help=True)
 app.command(cls=Command)(measure.deploy)
@@ -20,10 +18,12 @@ app.add_typer(result.app, name="result")
 
 
 @app.command(cls=Command)
-def version() -> None:
+def version(form: Output = Form.JSON, query: Query = None) -> None:
     """Print benchhound's version, as a JSON string.
 
     \b
     benchhound sb version
     """
-    print(json.dumps(__version__))
+    from benchhound.compat.superbench import printing
+
+    print(printing.text(__version__, form.value, query), end="")

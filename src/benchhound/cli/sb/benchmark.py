@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-import json
 from typing import Annotated
 
 import typer
 
-from benchhound.cli.sb.flags import Command
+from benchhound.cli.sb.flags import Command, Form, Output, Query
 
 app = typer.Typer(help="The benchmarks, under SuperBench's names.", no_args_is_help=True)
 
@@ -15,15 +14,15 @@ Name = Annotated[
 
 
 @app.command("list", cls=Command)
-def list_names(name: Name = None) -> None:
+def list_names(name: Name = None, form: Output = Form.JSON, query: Query = None) -> None:
     """Print the names, as a JSON array.
 
     \b
     benchhound sb benchmark list -n gpu
     """
-    from benchhound.compat.superbench import names
+    from benchhound.compat.superbench import names, printing
 
-    print(json.dumps(names.listed(name), indent=2))
+    print(printing.text(names.listed(name), form.value, query), end="")
 
 
 @app.command(cls=Command)

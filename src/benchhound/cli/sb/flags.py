@@ -2,23 +2,51 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
 from typer import Option
 
 from benchhound.cli.overrides import SeveralOverrides
 
-_OF_LOGGING = ("--debug", "--verbose", "--only-show-errors")
+
+class Form(str, Enum):
+    JSON = "json"
+    JSONC = "jsonc"
+    YAML = "yaml"
+    YAMLC = "yamlc"
+    TABLE = "table"
+    TSV = "tsv"
+    NONE = "none"
 
 
-class Command(SeveralOverrides):
-    """Every `sb` command accepts SuperBench's logging switches. The logs here are always complete."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [word for word in args if word not in _OF_LOGGING])
-
-
+Output = Annotated[Form, Option("-o", "--output", case_sensitive=False, help="How to print it.")]
+Query = Annotated[str | None, Option("--query", metavar="JMESPATH", help="Print only what this selects.")]
 OutputDir = Annotated[
     Path | None, Option("--output-dir", metavar="DIR", help="Where to write [default: outputs/<timestamp>]")
 ]
+
+
+def _of_every_command(
+    output: Output = Form.JSON,
+    query: Query = None,
+    logging: Annotated[bool, Option("--debug", "--verbose", "--only-show-errors")] = False,
+) -> None:
+    """The logs here are always complete, and only two commands have a value to print."""
+
+
+class Command(SeveralOverrides):
+    """Accepts SuperBench's global flags, without effect unless the command declares them itself."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        holder = typer.Typer(add_completion=False)
+        holder.command()(_of_every_command)
+        own = {flag for param in self.params for flag in param.opts}
+        shared: list[Any] = typer.main.get_command(holder).params
+        for param in shared:
+            if own.isdisjoint(param.opts):
+                param.expose_value, param.hidden = False, True
+                self.params.append(param)

@@ -27,6 +27,8 @@ _CODES_OF_IMAGES = {"no_container": 52, "exit_status": 53, "unreadable_output": 
 _RUNTIME_FAILURE, _NO_PRECISION = 4, 10
 _SLOWEST_RANK_COUNTS = ("matmul", "sharding-matmul", "dist-inference")
 _NAMES_ITS_DEVICE = ("ib-loopback", "ib-traffic", "disk-benchmark")
+# Every rank of SuperBench's writes these, so rules and baselines name them by rank.
+_OF_EVERY_RANK = re.compile(r"computation-communication-overlap/.*|.*_inference_(step_time|throughput).*")
 _OF_MODELS = re.compile(r"\w+_(train|inference)_(step_time|throughput)(_[\d.]+)?|deterministic_.*")
 
 
@@ -39,7 +41,7 @@ class Result:
     rank: int
     attempt: tuple[int, int]  # which of the modes, and which round of its pattern
     records: list[Record] = field(default_factory=list)
-    leads: bool = True  # the other ranks of a world share its outcome, and have no metrics
+    leads: bool = True  # the other ranks of a world share its outcome, and few of its metrics
     alone: bool = True  # no node has another of this name
 
     @property
@@ -70,8 +72,10 @@ class Result:
         """By metric, then by run. Where several GPUs of one process give a metric, the worst counts."""
         found: dict[str, dict[int, Measurement]] = defaultdict(dict)
         several = len({str(record.params) for record in self.records}) > 1
-        for record in self.records if self.leads else []:
+        for record in self.records:
             for name, each in _renamed(record, self.workload, several):
+                if not self.leads and not _OF_EVERY_RANK.fullmatch(f"{self.workload.benchmark}/{name}"):
+                    continue
                 other = found[name].get(record.repeat, each)
                 if not each.better or other is each or (each.value < other.value) == (each.better == "higher"):  # type: ignore[operator]
                     found[name][record.repeat] = each
