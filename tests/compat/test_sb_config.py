@@ -370,6 +370,17 @@ def test_any_entry_gives_workloads_or_a_clear_error(key, entry):
         assert key in str(error)
 
 
+@pytest.mark.parametrize("key", ["mine", "."])
+def test_a_config_cannot_name_a_folder_of_code(tmp_path, monkeypatch, key):
+    monkeypatch.chdir(tmp_path)
+    for folder in (key, "gpu-burn"):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "__init__.py").write_text("class Model: pass")
+    with pytest.raises(InputError, match="There is no benchmark"):
+        planned(config(key))
+    assert planned(config("gpu-burn"))[0].cases
+
+
 def test_yaml_keeps_a_range_and_a_date_as_text():
     assert yaml_files.parse("[1:8, 2024-01-02, 1e3, yes]", "it", "a list") == ["1:8", "2024-01-02", 1000.0, True]
 

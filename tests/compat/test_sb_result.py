@@ -170,6 +170,16 @@ def test_rounding_that_moves_a_limit_is_pointed_out(replay):
     assert "kernel-launch/wall_overhead (-4.0%)" in replay("baseline-mean-results")[0].stderr
 
 
+def test_rules_that_need_a_rank_which_pooling_took_away_are_explained(tmp_path):
+    rule = {"categories": "C", "metrics": r"b/bw:\d+"}
+    own = {"sr": {"statistics": "mean", "aggregate": True}, "dr": {"function": "value", "criteria": "lambda x: x < 0"}}
+    for flag, fields in own.items():
+        (tmp_path / flag).write_text(json.dumps({"superbench": {"rules": {"r": rule | fields}}}))
+    (tmp_path / "d").write_text(json.dumps({"node": "a", "b/bw:0": 1}))
+    result = sb("result", "generate-baseline", *(f for flag in ("d", *own) for f in (f"-{flag}", tmp_path / flag)))
+    assert (result.status, "none of the pooled names, such as b/bw." in result.stderr) == (2, True)
+
+
 def test_the_workbooks(replay):
     book = openpyxl.load_workbook(replay("bug-excel-ge")[1])
     assert book.sheetnames == ["Raw Data", "Not Accept"]

@@ -235,7 +235,7 @@ def test_any_output_can_be_described(text):
 
 def test_version():
     assert sb("version").json == __version__
-    assert sb("version", "--debug", "-o", "TSV").stdout == f"{__version__}\n"
+    assert sb("version", "--debug", "-o", "TSV").stdout == sb("--version").stdout == f"{__version__}\n"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from support.torchbench import DETECTOR, project, script, write_userbenchmark
 
 from benchhound.compat.torchbench import clones, search
 from benchhound.compat.torchbench.regression import Flagged, Regression
+from benchhound.errors import InputError
 
 # Like a build of PyTorch, each commit says which it is.
 TORCH_OF_THIS_COMMIT = """
@@ -97,6 +98,17 @@ def test_a_users_own_folder_and_detector_decide_what_is_searched(pytorch, tmp_pa
 @pytest.mark.parametrize(("delta", "least"), [("-0.01", 0.005), ("0.5", 0.03), ("a -> b", 0.03), ("nan", 0.03)])
 def test_a_change_is_searched_for_however_small_a_one_was_flagged(delta, least):
     assert search.min_effect(Regression("mine", {}, {}, {"key": Flagged(delta=delta)})) == least
+
+
+def test_a_detector_may_name_any_repository_if_it_is_given(repo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_userbenchmark(tmp_path)
+    ends = [{"git_commit_hash": repo.commit()}] * 2
+    config = Regression("mine", *ends, {"key": Flagged()}, bisection="ours").save(tmp_path / "r.yaml")
+
+    assert script("bisection", "--config", config, "--repo", repo.path) == 3
+    with pytest.raises(InputError, match="For any other, give --repo"):
+        script("bisection", "--config", config, "--torch-repos-path", tmp_path)
 
 
 def test_equal_ends_are_no_success(pytorch, tmp_path, capsys):

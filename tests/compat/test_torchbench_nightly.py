@@ -89,10 +89,23 @@ def test_a_regression_with_no_new_commit_points_at_the_machine(night, repo, tmp_
     assert "benchhound check" in issue
 
 
-def test_a_benchmark_that_crashes_is_no_pass(night, repo, tmp_path):
-    store(tmp_path, [repo.commit(project(step_time="1 / 0"))], step_time=[10])
+def test_a_benchmark_that_crashes_is_bisected_and_reported_once_and_is_never_a_pass(night, repo, tmp_path):
+    store(tmp_path, [repo.commit(project(step_time=10))], step_time=[10])
+    culprit = repo.commit(project(step_time="1 / 0"))
 
-    status, summary, _ = night()
+    status, _, issue = night()
 
-    assert status == 3
-    assert "ZeroDivisionError" in summary
+    assert (status, f"caused by {culprit[:10]}" in issue, "ZeroDivisionError" in issue) == (1, True, True)
+    status, summary, issue = night()
+    assert (status, issue, "ZeroDivisionError" in summary) == (3, "", True)
+
+
+def test_a_benchmark_that_refuses_to_run_again_confirms_nothing(night, repo, tmp_path):
+    spike = tmp_path / "spike"
+    spike.touch()
+    once = f"(os.remove({str(spike)!r}) or 20) if os.path.exists({str(spike)!r}) else 10"
+    store(tmp_path, [repo.commit(project(step_time=once))], step_time=[10])
+    code = tmp_path / "userbenchmark/mine/run.py"
+    code.write_text(code.read_text().replace('"--run-bisect", ', "").replace("args.run_bisect:", "False:"))
+
+    assert night()[::2] == (0, "")

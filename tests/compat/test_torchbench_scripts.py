@@ -144,9 +144,10 @@ def test_run_fails_when_accuracy_does(here, capsys):
         "import torch\ndef wrong(batch_size=2):\n    return torch.nn.Linear(3, 3), (torch.ones(batch_size, 4),)"
     )
 
-    assert script("run", "model.py:wrong", "--bs", 2, "--accuracy") == 1
+    assert script("run", "model.py:wrong", "--bs", 2, "--accuracy", "--amp") == 1
     assert capsys.readouterr().out == (
-        "Running eval method from model.py:wrong on cpu in eager mode with input batch size 2 and precision fp32.\n"
+        "Running eval method from model.py:wrong on cpu in eager mode with input batch size 2 "
+        "and precision amp_bf16.\n"
         "Accuracy:              eager_1st_run_fail\n"
     )
 

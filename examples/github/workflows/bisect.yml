@@ -46,6 +46,7 @@ jobs:
           end_commit: ${{ inputs.end_commit }}
           userbenchmark: ${{ inputs.userbenchmark }}
           userbenchmark_args: ${{ inputs.userbenchmark_args }}
+          python: ${{ env.STATE_DIR }}/env
           torch_repos_path: ${{ env.STATE_DIR }}/repos
           state_dir: ${{ env.STATE_DIR }}
           max_time: 40h

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import typer
 
 from benchhound import __version__
 from benchhound.cli.sb import benchmark, measure, node, result
 from benchhound.cli.sb.flags import Command, Form, Output, Query
 
-app = typer.Typer(help="SuperBench's commands, flags and files.", no_args_is_help=True)
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[bool, typer.Option("-v", "--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """SuperBench's commands, flags and files."""
+
+
+app = typer.Typer(callback=_root, no_args_is_help=True)
 app.command(cls=Command)(measure.deploy)
 app.command(cls=Command)(measure.run)
 app.command("exec", cls=Command)(measure.execute)

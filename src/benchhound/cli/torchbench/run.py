@@ -17,11 +17,10 @@ def main(arguments: list[str], runner: Runner) -> int:
     given, extra = _parse(arguments)
     key = Key(given.model, given.test, given.device, given.bs, tuple(extra), "")
     parameters: dict[str, Any] = {"num_warmup": 3} | ({"duration": given.stress} if given.stress else {"num_steps": 10})
-    if given.amp:
-        parameters["precision"] = "amp"
     if given.profile:
         parameters["profile"] = given.profile_folder
-    (record,) = runner.run(models.request(key, **({} if "--accuracy" in extra else parameters)), None)
+    parameters = ({} if "--accuracy" in extra else parameters) | ({"precision": "amp"} if given.amp else {})
+    (record,) = runner.run(models.request(key, **parameters), None)
     for line in printed.lines(key, record, [] if "none" in given.metrics else given.metrics):
         print(line)
     if given.export_metrics:

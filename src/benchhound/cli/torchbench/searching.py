@@ -49,11 +49,11 @@ def roots(given: argparse.Namespace) -> list[Path]:
 
 
 def search(given: argparse.Namespace, target: str, runner: Runner) -> Search:
-    if target not in clones.FOLDERS:
-        raise InputError(f"'bisection: {target}' is none of {', '.join(clones.FOLDERS)}. For any other, give --repo.")
     if given.repo:
         sources = clones.of_project(given.repo, given.build)
         target = sources.history.main.name
+    elif target not in clones.FOLDERS:
+        raise InputError(f"'bisection: {target}' is none of {', '.join(clones.FOLDERS)}. For any other, give --repo.")
     elif not given.torch_repos_path:
         raise InputError("Say what to search: --torch-repos-path for PyTorch's clones, or --repo for your own project.")
     elif target == clones.TORCHBENCH:

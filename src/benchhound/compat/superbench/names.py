@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -62,6 +63,7 @@ def find(catalogue: Catalogue, name: str, framework: str = "none") -> Spec:
     if full in _IMAGES:
         return on_node(catalogue, "images", full)
     own = full if any(spec.name == full for spec in built_in()) else full.removeprefix(_TORCH)
-    if not re.fullmatch(r"[\w.-]+(?<!\.py)", own):  # a config is data, and cannot name code to run
+    is_folder = os.path.isdir(own) and all(spec.name != own for spec in catalogue.all())  # noqa: PTH112 (any length)
+    if is_folder or not re.fullmatch(r"[\w.-]+(?<!\.py)", own):  # a config is data, and cannot name code to run
         raise InputError(f"There is no benchmark '{full}'. `benchhound sb benchmark list` shows them all.")
     return catalogue.find(_ALIASES.get(own, own))[0]

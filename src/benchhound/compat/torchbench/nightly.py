@@ -18,11 +18,12 @@ from benchhound.judge.changes import sides, statuses
 from benchhound.judge.changes.comparison import compare_sides
 from benchhound.judge.changes.criteria import Criteria
 from benchhound.judge.changes.history import follow
-from benchhound.record import SCHEMA, Launch, Outcome, to_json
+from benchhound.record import SCHEMA, Launch, Outcome, Record, to_json
 from benchhound.store import files, torchbench_metrics
 from benchhound.store.torchbench_metrics import MetricsFile
 
 _CONFIRMATIONS = 2
+_REPEATED = f"It showed again in {_CONFIRMATIONS} further runs."
 _NIGHTS_READ = 120
 _NIGHTS_OF_NEWS = 14  # an older change is in the archive that the job began with, and `history` lists it
 _REPORTED = ".reported.json"
@@ -38,6 +39,7 @@ class Finding:
     evidence: str
     found: Found | None = None
     not_bisected: str = ""  # why
+    is_breakage: bool = False  # the whole benchmark fails, so `flagged` has its name in place of keys
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,14 @@ class Nightly:
         directory = files.output_directory(work_dir)
         earlier = list(nights)
         if failure := self._measure(self._work, tonight, directory):
-            return Night(tonight, directory, len(earlier), failing={self._name: failure})
+            if earlier and (broken := self._breakage(earlier[-1], tonight, failure, directory)):
+                return Night(tonight, directory, len(earlier), [self._bisect(broken, directory)])
+            return Night(tonight, directory, len(earlier), failing={self._name: failure.message})
         nights[tonight] = torchbench_metrics.read(tonight)
 
         suspects = self._suspects(earlier, tonight)
         confirmed = self._confirm(earlier[-1], suspects, directory) if suspects else None
-        findings = []
-        if confirmed:
-            evidence = f"It showed again in {_CONFIRMATIONS} further runs."
-            findings.append(Finding(earlier[-1], tonight, confirmed, evidence))
+        findings = [Finding(earlier[-1], tonight, confirmed, _REPEATED)] if confirmed else []
         findings += self._lasting(nights, self._reported + _spans(findings))
         news = {key for each in findings for key in each.flagged.details}
         dismissed = [key for key in (suspects.details if suspects else ()) if key not in news]
@@ -117,8 +118,8 @@ class Nightly:
         # A night on which the whole benchmark failed has nothing to be compared with.
         return {path: each for path, each in nights.items() if each.metrics and each.name == self._name}
 
-    def _measure(self, work: Userbenchmark, output: Path, directory: Path) -> str:
-        """Why there are no metrics, if there are none."""
+    def _measure(self, work: Userbenchmark, output: Path, directory: Path) -> Record | None:
+        """The failure, if one left no metrics."""
         request = work.watched.request
         if self._project and not self._project.recipe.command:  # as in a bisection, it is imported from the checkout
             paths = [str(self._project.history.main.path / folder) for folder in ("", "src")]
@@ -129,8 +130,22 @@ class Nightly:
         if self._project:
             document["environ"]["git_commit_hash"] = self._project.history.main.find("HEAD")
         userbenchmark.save(output, document)
-        problems = [each.message for each in records if each.outcome is not Outcome.OK]
-        return "" if document["metrics"] else " ".join(problems)
+        return None if document["metrics"] else next((each for each in records if each.outcome is not Outcome.OK), None)
+
+    def _measure_again(self, work: Userbenchmark, directory: Path) -> tuple[Path, Record | None]:
+        self._runner.progress.say("Something looks worse than last night. Measuring it again, to be sure.")
+        again = userbenchmark.stamped(directory, "again-{}.json")
+        return again, self._measure(work, again, directory)
+
+    def _breakage(self, good: Path, tonight: Path, failure: Record, directory: Path) -> Finding | None:
+        """If it is news, and happens every time."""
+        if not failure.outcome.failed or any(span[:2] == (self._name, good.name) for span in self._reported):
+            return None
+        if not all(self._measure_again(self._work, directory)[1] for _ in range(_CONFIRMATIONS)):
+            return None
+        ends = regression.of_keys(torchbench_metrics.read(good), torchbench_metrics.read(tonight), [])
+        flagged = replace(ends, details={self._name: regression.Flagged.between("passed", failure.message)})
+        return Finding(good, tonight, flagged, _REPEATED, is_breakage=True)
 
     def _worse(self, control: Path, treatment: Path) -> Regression:
         found, compared = regression.detect(control, treatment, self._root, self._runner)
@@ -149,10 +164,11 @@ class Nightly:
 
     def _confirm(self, control: Path, suspects: Regression, directory: Path) -> Regression | None:
         for _ in range(_CONFIRMATIONS):
-            self._runner.progress.say("Something looks worse than last night. Measuring it again, to be sure.")
             config = suspects.save(userbenchmark.stamped(directory, "suspects-{}.yaml"))
-            again = userbenchmark.stamped(directory, "again-{}.json")
-            self._measure(choosing.by_regression(suspects, config, self._arguments, self._roots), again, directory)
+            work = choosing.by_regression(suspects, config, self._arguments, self._roots)
+            again, _ = self._measure_again(work, directory)
+            if suspects.details.keys() - torchbench_metrics.read(again).metrics.keys():  # as if --run-bisect is refused
+                again, _ = self._measure_again(self._work, directory)
             repeated = self._worse(control, again)
             suspects = _only(suspects, {*repeated.details, *repeated.control_only_metrics})
             if not suspects.details:
@@ -179,17 +195,19 @@ class Nightly:
                 yield Finding(good, bad, flagged, "It has lasted, and stands out from the noise of earlier nights.")
 
     def _bisect(self, finding: Finding, directory: Path) -> Finding:
-        flagged = finding.flagged
-        config = flagged.save(userbenchmark.stamped(directory, "regression-{}.yaml"))
+        flagged, work, spelt = finding.flagged, self._work, ["--userbenchmark", self._name]
+        if not finding.is_breakage:
+            config = flagged.save(userbenchmark.stamped(directory, "regression-{}.yaml"))
+            work = choosing.by_regression(flagged, config, self._arguments, self._roots)
+            spelt = ["--config", str(config)]
         start, end = map(regression.commit_of, (flagged.control_env, flagged.treatment_env))
         if start == end:
             why = "Both nights measured one commit, so suspect another package, or the machine (benchhound check)."
             return replace(finding, not_bisected=why)
         if not self._search:
-            return replace(finding, not_bisected=f"To find the commit, give {config} to the bisection script.")
-        spelt = ["--config", str(config), "--userbenchmark-args", shlex.join(self._arguments)]
+            return replace(finding, not_bisected=f"To find the commit, run bisection {shlex.join(spelt)}.")
+        spelt += ["--userbenchmark-args", shlex.join(self._arguments)]
         search = replace(self._search, command=self._search.command + spelt)
-        work = choosing.by_regression(flagged, config, self._arguments, self._roots)
         try:
             found = search.run(start, end, work, flagged, directory, self._runner)
         except (InputError, OSError) as error:  # the regression is still to be reported

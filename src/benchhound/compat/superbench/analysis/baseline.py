@@ -30,6 +30,8 @@ def generate(
         for name, own in pools(each, table, notes).items():
             pooled |= dict.fromkeys([table.columns[place].key for place in own] if "*" in name else [name], own)
     filters = _filters(list(pooled), rules)
+    if pooled and not filters:
+        notes.append(f"The diagnosis rules match none of the pooled names, such as {next(iter(pooled))}.")
     found, moved, unsound, integers = dict(old), [], [], sheets.whole(table.values)
     for name, own in pooled.items():
         if name not in filters or baseline_for(name, old) is not None:
