@@ -7,17 +7,17 @@ import re
 import pytest
 import yaml
 from support.repository import Repo, snapshot
-from support.torchbench import DETECTOR, project, script, write_userbenchmark
+from support.torchbench import DETECTOR, QUICK_IMPORTS, project, script, write_userbenchmark
 
 from benchhound.compat.torchbench import clones, search
 from benchhound.compat.torchbench.regression import Flagged, Regression
 from benchhound.errors import InputError
 
 # Like a build of PyTorch, each commit says which it is.
-TORCH_OF_THIS_COMMIT = """
+TORCH_OF_THIS_COMMIT = f"""{QUICK_IMPORTS}
 import pathlib, subprocess, torch
 here = pathlib.Path(__file__).parent
-torch.version.git_version = subprocess.getoutput(f"git -C '{here}' rev-parse HEAD")
+torch.version.git_version = subprocess.getoutput(f"git -C '{{here}}' rev-parse HEAD")
 """
 BREAK_LINEAR = """
 def linear(*arguments):
@@ -72,7 +72,6 @@ def test_a_users_own_folder_and_detector_decide_what_is_searched(pytorch, tmp_pa
     write_userbenchmark(root := tmp_path / "repos/benchmark", detector=DETECTOR)
     commits = [pytorch.commit(project(kernel=a, ignored=b)) for a, b in (("'x'", 1), ("'x'", 5), ("'y'", 5))]
     monkeypatch.chdir(root)
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("PYTHONPATH", str(pytorch.path))
     for commit in commits[::2]:
         pytorch.git("checkout", "--quiet", commit)

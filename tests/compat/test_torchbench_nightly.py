@@ -12,7 +12,6 @@ def night(tmp_path, monkeypatch, repo):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary")
     monkeypatch.setenv("GITHUB_ENV", "env")
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # commits of one size are made within a second
     write_userbenchmark(tmp_path)
 
     def run():

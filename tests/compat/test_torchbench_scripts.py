@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.builds import CPU, gpu, key, write_metrics
-from support.torchbench import script, write_userbenchmark
+from support.torchbench import QUICK_IMPORTS, script, write_userbenchmark
 
 from benchhound.compat.torchbench import models, printed, result, test_bench, unit_tests
 from benchhound.errors import InputError
@@ -22,8 +22,16 @@ class Model:
 """
 
 
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "sitecustomize.py").write_text(QUICK_IMPORTS)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
+def here(tmp_path, monkeypatch, site):
+    monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
