@@ -75,7 +75,8 @@ printf "100.0%%  proc'd: 9 (500 Gflop/s)   errors: 0   temps: 50 C\\n"
 ON_GPUS = """
 superbench:
   monitor: {enable: true}
-  env: {HUB_TOKEN: hunter2, FLAG: '${oc.env:FLAG}'}
+  var: {shared: &shared hunter2}
+  env: {HUB_TOKEN: *shared, FLAG: '${oc.env:FLAG}'}
   benchmarks:
     gpu-burn:
       enable: true

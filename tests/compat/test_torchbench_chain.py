@@ -7,6 +7,7 @@ import re
 import pytest
 import yaml
 from support.repository import Repo, snapshot
+from support.sb import benchhound
 from support.torchbench import DETECTOR, QUICK_IMPORTS, project, script, write_userbenchmark
 
 from benchhound.compat.torchbench import clones, search
@@ -132,14 +133,15 @@ def test_a_domain_librarys_commits_are_built_on_pytorchs(pytorch, tmp_path):
     assert re.fullmatch(r"\(cd \.\./pytorch && python -m pip install .*\) && make", sources.recipe.command)
 
 
-def test_bisect_writes_torchbenchs_form_with_a_range_kept_apart(hound, repo):
+def test_bisect_writes_torchbenchs_form_with_a_range_kept_apart(repo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     answers = ['{"a": 1, "b": "x"}', '{"a": 1, "b": "y"}', "", '{"a": 2, "b": "y"}']
     commits = [repo.commit({"answer": answer}) for answer in answers]
     flags = ("--build", "test -s answer", "--command", "cat answer", "--torchbench-json", "new/result.json")
 
-    ran = hound("bisect", *repo.ends, *flags)
+    ran = benchhound("bisect", *repo.ends, *flags)
 
-    result = json.loads((hound.folder / "new/result.json").read_text())
+    result = json.loads((tmp_path / "new/result.json").read_text())
     (pair,), (hidden,) = result["result"], result["ranges"]
     assert (ran.status, result["target_repo"], result["start"], result["end"]) == (0, "project", *commits[::3])
     assert (pair["commit1"], pair["commit2"], hidden["candidates"]) == (commits[0][:10], commits[1][:10], commits[2:])

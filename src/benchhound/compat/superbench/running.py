@@ -52,7 +52,7 @@ class ConfiguredRun:
         elif aside := tree.put_aside(folder):
             progress.say(f"The run that was in {folder} is now in {aside}.")
         run = RunDirectory.create(folder, Manifest.of("run", where, request.workloads), request.files)
-        text = document.as_text(self.config.document)
+        text = document.as_text(self.config.document, self.config.secret_values)
         files.write_atomically(run.path / tree.CONFIG, text)
         return run
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +29,16 @@ def load(path: Path | None, overrides: Sequence[str] = ()) -> dict[str, Any]:
     return dict(found)
 
 
-def as_text(found: dict[str, Any]) -> str:
-    """Without secrets. What the file shared through an anchor is written out."""
+def as_text(found: dict[str, Any], private: Collection[str] = ()) -> str:
+    """Without secrets, or the `private` values under whatever key. What an anchor shared is written out."""
 
     def public(value: Any, key: object = "") -> Any:
         if isinstance(value, dict):
             return {key: public(each, key) for key, each in value.items()}
         if isinstance(value, list):
             return [public(each) for each in value]
+        if isinstance(value, str) and value in private:
+            return secrets.HIDDEN
         is_secret = value is not None and secrets.is_secret(str(key)) and not _REFERENCE.fullmatch(str(value))
         return secrets.HIDDEN if is_secret and not str(key).startswith("num_") else value
 

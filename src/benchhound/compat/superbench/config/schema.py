@@ -11,6 +11,7 @@ import msgspec
 
 from benchhound.compat.superbench.config.document import Resolver
 from benchhound.errors import InputError, did_you_mean
+from benchhound.store.secrets import is_secret
 
 T = TypeVar("T")
 Scalar = str | int | float | bool | None
@@ -45,6 +46,12 @@ class Config:
     env: dict[str, Scalar]
     monitored: bool
     notes: list[str]
+
+    @property
+    def secret_values(self) -> set[str]:
+        """An anchor or a `${...}` may have brought one from under a harmless name."""
+        envs = [self.env, *(mode.env for entry in self.entries.values() for mode in entry.modes)]
+        return {value for env in envs for name, value in env.items() if is_secret(name) and isinstance(value, str)}
 
 
 def read(document: dict[str, Any], only: Sequence[str] = ()) -> Config:
