@@ -16,7 +16,14 @@ _LOG_WIDTH = 110
 def open_console(stderr: bool = False) -> Console:
     # No markup, emoji or highlighting: much of what is printed is other people's text.
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if terminal else _LOG_WIDTH)
+    return Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=None if terminal else _LOG_WIDTH,
+        force_interactive=None if terminal else False,  # FORCE_COLOR may colour a log, but must not redraw in it
+    )
 
 
 def line(console: Console, *parts: str | tuple[str, str]) -> None:

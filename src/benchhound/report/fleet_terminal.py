@@ -108,11 +108,16 @@ def show_summary(found: Summary) -> None:
         table.add_column("unit", no_wrap=True)
         for statistic in statistics:
             table.add_column(statistic, justify="right", no_wrap=True)
+        stacked = [Text(words.plain(category), "bold")]
         for row in rows:
             name = row.metric.removeprefix(f"{category}/") or "(no match)"
             numbers = ["-" if value is None else words.number(value) for value in row.statistics.values()]
             table.add_row(*(Text(words.plain(cell)) for cell in (name, row.unit, *numbers)))
-        console.print(table, "")
+            said = ", ".join(map(" ".join, zip(statistics, numbers, strict=True)))
+            stacked.append(Text(f"{words.plain(f'{name}  {row.unit}'.rstrip())}\n  {said}"))
+        # Squeezed, a table would split its names and cut its numbers short.
+        fits = console.measure(table, options=console.options.update_width(10_000)).maximum <= console.width
+        console.print(*([table, ""] if fits else [*stacked, ""]), sep="\n")
     for note in found.notes:
         line(console, ("Note: ", "bold"), note)
     line(console, words.plural(len(found.table.nodes), "node"))

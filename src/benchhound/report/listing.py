@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -99,4 +102,10 @@ def param_help(param: Param) -> str:
 
 def _columns(rows: Sequence[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if not sys.stdout.isatty():  # a row stays one line, for grep
+        return lines
+    room = shutil.get_terminal_size().columns
+    if (indent := sum(widths[:-1]) + 2 * len(widths[:-1])) > room / 2:
+        indent, lines = 8, ["  ".join(filter(None, row)) for row in rows]
+    return [textwrap.fill(each, room, subsequent_indent=" " * indent, break_on_hyphens=False) for each in lines]

@@ -39,7 +39,7 @@ class Progress:
         )
 
     def __enter__(self) -> Progress:
-        if self._console.is_terminal:
+        if self._console.is_interactive:
             self._live.start()
         return self
 
@@ -72,7 +72,7 @@ class Progress:
         if self._board:
             self._board.phase(case.node, f"{what}: {doing}")
             return
-        if case.id not in self._running and not self._console.is_terminal:
+        if case.id not in self._running and not self._console.is_interactive:
             self.say(f"started {what}")
         _, since = self._running.get(case.id, ("", time.monotonic()))
         self._running[case.id] = (f"{what}: {doing}", since)
