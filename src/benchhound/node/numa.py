@@ -25,12 +25,20 @@ def nodes() -> dict[int, set[int]]:
 
     That leaves out the nodes as which some GPUs show their own memory.
     """
-    allowed = os.sched_getaffinity(0)
     with_memory = _numbers(host.read(_NODES / "has_memory"))
     if listed := re.search(r"Mems_allowed_list:\s*(.+)", host.read("/proc/self/status")):
         with_memory &= _numbers(listed[1])
-    cores = {node: _numbers(host.read(_NODES / f"node{node}/cpulist")) & allowed for node in sorted(with_memory)}
-    return {node: own for node, own in cores.items() if own} or {0: allowed}
+    cores = {node: cores_of(node) for node in sorted(with_memory)}
+    return {node: own for node, own in cores.items() if own} or {0: os.sched_getaffinity(0)}
+
+
+def cores_of(node: int) -> set[int]:
+    return usable_cores(_NODES / f"node{node}/cpulist")
+
+
+def usable_cores(listing: Path) -> set[int]:
+    """Those in one of the kernel's lists that this process may use."""
+    return _numbers(host.read(listing)) & os.sched_getaffinity(0)
 
 
 def nearest(bus: str) -> int | None:

@@ -15,7 +15,7 @@ from benchhound import Context, Metric, Param, Unsupported, benchmark
 from benchhound.benchmarks.params.shared import BIN_DIR
 from benchhound.benchmarks.tools import runner
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
-from benchhound.node import host
+from benchhound.node import host, numa
 from benchhound.node import text as saved
 from benchhound.node.context import Failure
 from benchhound.node.crew import Crew
@@ -341,7 +341,7 @@ def _wait(process: subprocess.Popen[bytes], deadline: float) -> runner.Ended:
 
 def _beside(end: End) -> Callable[[], None] | None:
     """From another NUMA node, the link between the sockets would be measured too."""
-    near = runner.cores(ADAPTERS / end.adapter / "device/local_cpulist")
+    near = numa.usable_cores(ADAPTERS / end.adapter / "device/local_cpulist")
     return (lambda: os.sched_setaffinity(0, near)) if near else None
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from benchhound.benchmarks.tools.reading import Reading, Unreadable
-from benchhound.node import endings, host
+from benchhound.node import endings, numa
 from benchhound.node.context import Context, Failure, Unsupported, WrongAnswer
 from benchhound.node.crew import Crew
 from benchhound.node.output import Output
@@ -215,16 +215,10 @@ def share(ctx: Context, items: Sequence[Item], name: str) -> list[Item]:
     return [items[rank]]
 
 
-def cores(path: str | Path) -> set[int]:
-    """Those in a sysfs list such as 0-3,8 that this process may use."""
-    spans = re.findall(r"(\d+)(?:-(\d+))?", host.read(path))
-    return {core for low, high in spans for core in range(int(low), int(high or low) + 1)} & os.sched_getaffinity(0)
-
-
-def bind(numa: int | None) -> None:
+def bind(node: int | None) -> None:
     """What `numactl -N` does: programs started from now on keep to that node's cores."""
-    if numa is not None:
-        own = cores(f"/sys/devices/system/node/node{numa}/cpulist")
+    if node is not None:
+        own = numa.cores_of(node)
         if not own:
-            raise Unsupported(f"numa={numa}: there is no such NUMA node with cores that this job may use.")
+            raise Unsupported(f"numa={node}: there is no such NUMA node with cores that this job may use.")
         os.sched_setaffinity(0, own)
