@@ -10,7 +10,7 @@ from support import tool_output as out
 from support.cli import shared_data
 
 from benchhound.benchmarks.params.shared import BIN_DIR
-from benchhound.benchmarks.tools import perftest
+from benchhound.benchmarks.tools import pairings, perftest
 from benchhound.plan.catalogue import built_in
 
 WARNS_THEN_DIES = (
@@ -269,7 +269,7 @@ def test_traffic_between_two_adapters(bench, fabric):
 
 @given(st.integers(2, 17))
 def test_every_two_adapters_meet_once_and_none_twice_in_a_round(count):
-    schedule = perftest.pairs(count)
+    schedule = pairings.pairs(count)
     assert sorted(tuple(sorted(entry[2:])) for entry in schedule) == list(combinations(range(count), 2))
     seats = [(round_, adapter) for round_, _, *pair in schedule for adapter in pair]
     assert len(seats) == len(set(seats))

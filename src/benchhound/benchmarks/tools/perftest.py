@@ -7,13 +7,14 @@ import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, permutations, product
+from itertools import groupby, product
 from pathlib import Path
 from typing import Callable
 
 from benchhound import Context, Metric, Param, Unsupported, benchmark
 from benchhound.benchmarks.params.shared import BIN_DIR
-from benchhound.benchmarks.tools import runner
+from benchhound.benchmarks.tools import pairings, runner
+from benchhound.benchmarks.tools.pairings import Pair
 from benchhound.benchmarks.tools.reading import Reading, Unreadable, is_count, number, whole_lines
 from benchhound.node import host, numa
 from benchhound.node import text as saved
@@ -32,8 +33,6 @@ _UNITS = {"Gb/sec": 1 / 8, "MiB/sec": 2**20 / 1e9, "MB/sec": 2**20 / 1e9, "usec"
 _COLUMN = re.compile(r"#\w+|[^\s#][^\[\]]*\[[^\]]*\]")
 _SERVER_SECONDS = 2.0  # to end after its client has
 _VERIFIED = "Both ends must exit cleanly and every size must have a value. perftest does not check the data."
-
-Pair = tuple[int, int, int, int]  # the round, the place in it, the server and the client
 
 
 @dataclass(frozen=True)
@@ -160,7 +159,7 @@ def ib_traffic(
         _exchange(ctx, program, server, client, size, iters, lambda size: f"{program.name}_{size}_{suffix}")
 
     if not across_nodes:
-        runner.for_each(product(programs, msg_size, direction, pairs(len(chosen))), between_adapters)
+        runner.for_each(product(programs, msg_size, direction, pairings.pairs(len(chosen))), between_adapters)
         return
     traffic = _Traffic(ctx, len(chosen), iters, timeout)
 
@@ -195,34 +194,6 @@ def parse(text: str, size: int, metric: Callable[[int], str]) -> Reading:
     if not column:
         raise Unreadable("it has no column of averages in a known unit")
     return reading
-
-
-def pairs(count: int) -> list[Pair]:
-    """Every two once, by the circle method."""
-    seats, schedule = list(range(count + count % 2)), []
-    for round_ in range(len(seats) - 1):
-        facing = [(seats[seat], seats[-1 - seat]) for seat in range(len(seats) // 2)]
-        schedule += [(round_, place, *pair) for place, pair in enumerate(p for p in facing if count not in p)]
-        seats.append(seats.pop(1))
-    return schedule
-
-
-def schedule(pattern: str, count: int) -> list[Pair]:
-    if pattern == "one-to-one":
-        return pairs(count)
-    spokes = [(hub, other - (other > hub), hub, other) for hub, other in permutations(range(count), 2)]
-    return spokes if pattern == "many-to-one" else [(round_, place, other, hub) for round_, place, hub, other in spokes]
-
-
-def read_schedule(text: str, count: int) -> list[Pair]:
-    found = []
-    for round_, line in enumerate(filter(str.strip, text.splitlines())):
-        for place, pair in enumerate(filter(str.strip, line.split(";"))):
-            ends = [int(each) if is_count(each.strip()) else count for each in pair.split(",")]
-            if len(ends) != 2 or ends[0] == ends[1] or max(ends) >= count:
-                raise Unsupported(f"config: '{pair}' is not server,client with two of the nodes 0 to {count - 1}.")
-            found.append((round_, place, ends[0], ends[1]))
-    return found
 
 
 def adapters() -> list[str]:
@@ -281,10 +252,10 @@ class _Traffic:
             raise Failure(message, Outcome.ERROR, "ib_link")
 
     def rounds(self, pattern: str, config: str | None) -> list[list[Pair]]:
-        planned = schedule(pattern, self._crew.size)
+        planned = pairings.schedule(pattern, self._crew.size)
         if config:
             (rows,) = self._crew.meet(None if self._crew.position else saved.entries(Path(config).read_bytes()))
-            planned = read_schedule("\n".join(rows), self._crew.size)
+            planned = pairings.read_schedule("\n".join(rows), self._crew.size)
             if not any(self._crew.position in pair[2:] for pair in planned):
                 raise Unsupported(f"config gives node {self._crew.position} no partner. Leave the node out, or add it.")
         elif (team := self._ctx.job.case.team) and len(planned) == 1:  # the launch pattern has made the pairs
