@@ -16,7 +16,7 @@ from typing import Any, get_args
 from benchhound.errors import InputError
 from benchhound.spec import Metric, Param, Scope, Spec, benchmark
 
-_LIGHT = ("configs", "megatron", "shared")
+_LIGHT = ("configs", "latencies", "megatron", "shared")
 _OURS = {"benchhound", "benchhound.spec", *(f"benchhound.benchmarks.params.{name}" for name in _LIGHT)}
 
 

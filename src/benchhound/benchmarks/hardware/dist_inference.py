@@ -1,20 +1,19 @@
 from __future__ import annotations
 
-import statistics
 from typing import Any, Callable
 
 import torch
 import torch.distributed as dist
 
-from benchhound import Context, Metric, Param, Unsupported, benchmark
+from benchhound import Context, Param, Unsupported, benchmark
 from benchhound.benchmarks import checks, products, timing
+from benchhound.benchmarks.params.latencies import latency_metrics, report_latencies
 from benchhound.benchmarks.params.shared import RANKS
 from benchhound.node.ranks import leader
 from benchhound.node.ranks.world import World
 
 _PRECISIONS = {"float32": "fp32", "float64": "fp64", "float16": "fp16", "bfloat16": "bf16"}
 _TOLERANCES = {"fp64": 1e-10, "fp32": 1e-4, "fp16": 2e-2, "bf16": 1e-1}
-_PERCENTILES = ("50", "90", "95", "99", "99.9")
 
 
 @benchmark(
@@ -36,7 +35,7 @@ _PERCENTILES = ("50", "90", "95", "99", "99.9")
         Param("use_pytorch", False, "No effect: it always runs in torch."),
         RANKS,
     ],
-    metrics=[Metric("step_times", "ms", "lower"), *[Metric(f"step_times_{at}", "ms", "lower") for at in _PERCENTILES]],
+    metrics=latency_metrics("step_times"),
     needs=["torch"],
     scope="all_devices",
     verified="Every rank works out all ranks' layers alone in fp64, and compares its last step's output row by row.",
@@ -72,11 +71,7 @@ def _measure(
     seconds = device.wall_time(step, num_steps or (10000 if device.is_gpu else 200))
     error = checks.worst_row_error(outputs[0], layer.reference())
     ctx.verify(error <= _TOLERANCES[name], f"A row of the output is off by {error:.2g} of its size.")
-
-    times = [each * 1e3 for each in world.largest(seconds)]
-    ctx.report("step_times", statistics.fmean(times), samples=times)
-    for at in _PERCENTILES:
-        ctx.report(f"step_times_{at}", sorted(times)[round(float(at) / 100 * (len(times) - 1))])
+    report_latencies(ctx, "step_times", [each * 1e3 for each in world.largest(seconds)])
 
 
 class _Layer:

@@ -1,1 +1,1 @@
-"""Parameters and their checks. The controller imports these files to read specs, so none imports torch."""
+"""Parts of specs that benchmarks share. The controller imports these files, so none imports torch."""

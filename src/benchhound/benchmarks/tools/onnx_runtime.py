@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from benchhound import Context, Metric, Param, benchmark
+from benchhound import Context, Param, benchmark
+from benchhound.benchmarks.params.latencies import latency_metrics, report_latencies
 from benchhound.benchmarks.params.shared import SIZE, check_models
 from benchhound.benchmarks.tools import runner
 from benchhound.node.context import Failure
@@ -14,7 +14,6 @@ from benchhound.record import Outcome
 
 _MODELS = ["resnet50", "resnet101", "resnet152", "densenet169", "densenet201", "vgg11", "vgg13", "vgg16", "vgg19"]
 _PRECISIONS = {"float16": "fp16", "float32": "fp32", "fp16": "fp16", "fp32": "fp32", "int8": "int8"}
-_PERCENTILES = ("50", "90", "95", "99", "99.9")
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 # For each kind of device: the providers that use it, and the package that has them.
 _PROVIDERS = {
@@ -35,7 +34,7 @@ _PROVIDERS = {
         Param("num_steps", 256, "Timed steps.", minimum=1),
         SIZE,
     ],
-    metrics=[Metric(f"<precision>_<model>_time{end}", "ms", "lower") for end in ["", *map("_".__add__, _PERCENTILES)]],
+    metrics=latency_metrics("<precision>_<model>_time"),
     needs=["torch", "onnx", "onnxruntime"],
     timeout=lambda given: 900 * len(given["pytorch_models"]),
     check=check_models,
@@ -82,10 +81,7 @@ def _measure(
         (answer,) = session.run(None, inputs)  # returns once the output is back on the host
         times.append((time.perf_counter() - start) * 1e3)
     exported.verify(ctx, "ONNX Runtime", precision, torch.from_numpy(answer))
-    times = times[num_warmup:]
-    ctx.report(f"{precision}_{name}_time", statistics.fmean(times), samples=times)
-    for at in _PERCENTILES:
-        ctx.report(f"{precision}_{name}_time_{at}", sorted(times)[round(float(at) / 100 * (len(times) - 1))])
+    report_latencies(ctx, f"{precision}_{name}_time", times[num_warmup:])
 
 
 def _quantised(path: Path) -> Path:
