@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from benchhound.judge.declared import Declared
-from benchhound.judge.expected import finding
 from benchhound.judge.verdict import Finding, Verdict
 from benchhound.plan import hosts
 from benchhound.record import Inventory, Plan, Record
@@ -28,7 +27,7 @@ def examine(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
                 message = f"The number of GPUs is {count}, where {peers:,} nodes with the same CPUs have {usual}."
                 # One with none at all may well be a login node.
                 findings[node] = [
-                    finding(Verdict.FAIL if count else Verdict.INCONCLUSIVE, "gpu_missing", "gpus", message)
+                    Finding.of(Verdict.FAIL if count else Verdict.INCONCLUSIVE, "gpu_missing", "gpus", message)
                 ]
     return findings
 
@@ -43,7 +42,9 @@ def aliases(plan: Plan, records: list[Record]) -> dict[str, list[Finding]]:
     for (_, hostname), nodes in names.items():
         if len(nodes) > 1:
             message = f"{hosts.fold(nodes)} all lead to one machine, which calls itself {hostname}."
-            findings |= {node: [finding(Verdict.INCONCLUSIVE, "same_machine", "hostname", message)] for node in nodes}
+            findings |= {
+                node: [Finding.of(Verdict.INCONCLUSIVE, "same_machine", "hostname", message)] for node in nodes
+            }
     return findings
 
 

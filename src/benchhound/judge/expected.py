@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from benchhound.judge import causes, peaks, telemetry
+from benchhound.judge import peaks, telemetry
 from benchhound.judge.verdict import Finding, Verdict
 from benchhound.record import Outcome, Plan, Record
 
@@ -85,13 +85,8 @@ def shortfall(record: Record, metric: str, expected: str, cause: str) -> Finding
     # A GPU that was shared says nothing about its own speed.
     shared = telemetry.was_shared(record)
     verdict, cause = (Verdict.INCONCLUSIVE, "gpu_in_use") if shared else (Verdict.FAIL, cause)
-    found = finding(verdict, cause, f"{record.benchmark}/{metric}", message)
+    found = Finding.of(verdict, cause, f"{record.benchmark}/{metric}", message)
     return replace(found, device=device, benchmarks=(record.benchmark,), log=record.log)
-
-
-def finding(verdict: Verdict, cause: str, metric: str, message: str) -> Finding:
-    explained = causes.explain(cause)
-    return Finding(verdict, explained.kind, cause, metric, None, message, explained.next_step)
 
 
 def _quantity(benchmark: str, metric: str) -> tuple[str, float, bool] | None:

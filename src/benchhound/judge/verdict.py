@@ -29,7 +29,7 @@ class Verdict(str, Enum):
         return cls.FAIL if cls.FAIL in found else cls.PASS if found == {cls.PASS} else cls.INCONCLUSIVE
 
 
-_URGENCY = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
+URGENCY = {Verdict.FAIL: 0, Verdict.INCONCLUSIVE: 1, Verdict.PASS: 2}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,12 @@ class Finding:
     next_step: str
     benchmarks: tuple[str, ...] = ()
     log: str = ""
+
+    @classmethod
+    def of(cls, verdict: Verdict, cause: str, metric: str, message: str, device: DeviceInfo | None = None) -> Finding:
+        """With the kind and the next step that `causes` gives."""
+        explained = causes.explain(cause)
+        return cls(verdict, explained.kind, cause, metric, device, message, explained.next_step)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ def judge(plan: Plan, records: Iterable[Record], examiners: Sequence[Examiner] =
     nodes = []
     for node in sorted({*plan.nodes, *applying, *skipped}):
         findings = _findings(applying[node]) + [finding for each in examined for finding in each.get(node, [])]
-        findings.sort(key=lambda finding: (_URGENCY.index(finding.verdict), finding.kind != "hardware"))
+        findings.sort(key=lambda finding: (URGENCY[finding.verdict], finding.kind != "hardware"))
         troubles = [finding.verdict for finding in findings if finding.verdict is not Verdict.PASS]
         verdict = Verdict.worst([*map(verdict_of, applying[node]), *troubles])
         inventory = plan.nodes.get(node, Inventory())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from rich.text import Text
 from benchhound.judge import health
 from benchhound.judge.diagnosis import Diagnosis, Summary
 from benchhound.judge.fleet.wording import listed
-from benchhound.judge.verdict import Finding, NodeVerdict, RunVerdict, Verdict
+from benchhound.judge.verdict import URGENCY, Finding, NodeVerdict, RunVerdict, Verdict
 from benchhound.plan import hosts
 from benchhound.record import Outcome
 from benchhound.report import terminal, words
@@ -23,7 +23,6 @@ from benchhound.store.run_directory import REPORT
 _TROUBLES_SHOWN = 8
 _EXAMPLES = 3
 _NAMES = 60
-_URGENCY = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS]
 
 
 def show_diagnosis(found: Diagnosis, reports: list[Path]) -> None:
@@ -64,7 +63,7 @@ def _show_troubles(console: Console, nodes: list[NodeVerdict], directory: Path |
     for node in nodes:
         for finding in node.findings:
             troubles[finding.verdict, finding.cause, finding.next_step].append((node.node, finding))
-    ordered = sorted(troubles.items(), key=lambda item: (_URGENCY.index(item[0][0]), -len(item[1])))
+    ordered = sorted(troubles.items(), key=lambda item: (URGENCY[item[0][0]], -len(item[1])))
     for (verdict, cause, next_step), own in ordered[:_TROUBLES_SHOWN]:
         title = f"{cause.replace('_', ' ').capitalize()} on {words.plural(len({name for name, _ in own}), 'node')}"
         style = STYLES["fail" if verdict is Verdict.FAIL else "inconclusive"]
@@ -90,13 +89,10 @@ def _show_troubles(console: Console, nodes: list[NodeVerdict], directory: Path |
 
 
 def _show_verdict(console: Console, verdict: Verdict, nodes: list[NodeVerdict], more: str = "") -> None:
-    counts = Counter(node.verdict for node in nodes)
-    states = zip(_URGENCY, ("failed", "could not be judged", "passed"), strict=True)
-    tally = ", ".join(f"{counts[each]:,} {state}" for each, state in states if counts[each])
     line(
         console,
         (verdict.value.upper(), STYLES[verdict.value]),
-        f"  of {words.plural(len(nodes), 'node')}{more}, {tally}",
+        f"  of {words.plural(len(nodes), 'node')}{more}, {words.tally(nodes)}",
     )
 
 

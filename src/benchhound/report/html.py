@@ -7,10 +7,10 @@ from typing import Any
 
 import jinja2
 
-from benchhound.judge.verdict import RunVerdict
+from benchhound.judge.verdict import URGENCY, RunVerdict
 from benchhound.report import words
 from benchhound.report.page import results, timeline
-from benchhound.report.subject import URGENCY, Subject
+from benchhound.report.subject import Subject
 from benchhound.store.run_directory import Manifest
 
 _NODES_IN_FULL = 16

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
+from benchhound.judge.verdict import URGENCY, Finding, NodeVerdict, Verdict
 from benchhound.record import Record
 from benchhound.report import words
 from benchhound.store import summary
@@ -19,7 +19,6 @@ if TYPE_CHECKING:  # a small run's report does not load NumPy
     from benchhound.judge.diagnosis import Diagnosis
     from benchhound.store.table import Table
 
-URGENCY = {Verdict.FAIL: 0, Verdict.INCONCLUSIVE: 1, Verdict.PASS: 2}
 _NAMES = ("CPU", "ECC", "GPU", "IB", "InfiniBand", "NIC", "NUMA", "NVLink", "PCIe", "Xid")
 _SPELLINGS = {name.lower(): name for name in _NAMES}
 
@@ -69,10 +68,7 @@ class Subject:
             return "The run stopped before any case was planned."
         if len(self.nodes) == 1 and self.nodes[0].records:
             return f"{self.nodes[0].node}: {words.headline(self.nodes[0])}"
-        counts = Counter(node.verdict for node in self.nodes)
-        parts = zip(URGENCY, ("failed", "could not be judged", "passed"), strict=True)
-        said = ", ".join(f"{counts[verdict]:,} {what}" for verdict, what in parts if counts[verdict])
-        return f"Of {words.plural(len(self.nodes), 'node')}, {said}"
+        return f"Of {words.plural(len(self.nodes), 'node')}, {words.tally(self.nodes)}"
 
     @property
     def origin(self) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from benchhound.judge import health
-from benchhound.judge.verdict import Finding, NodeVerdict, Verdict
+from benchhound.judge.verdict import URGENCY, Finding, NodeVerdict, Verdict
 from benchhound.record import DeviceInfo, Inventory, Measurement, Outcome, Record
 
 _KINDS = {
@@ -61,6 +61,12 @@ def headline(node: NodeVerdict) -> str:
     unmeasured = len(node.records) - failed - counts[Outcome.OK]
     parts = [(failed, "failed"), (unmeasured, "not measured"), (counts[Outcome.OK], "passed")]
     return f"of {total}, " + ", ".join(f"{count} {what}" for count, what in parts if count)
+
+
+def tally(nodes: list[NodeVerdict]) -> str:
+    counts = Counter(node.verdict for node in nodes)
+    states = zip(URGENCY, ("failed", "could not be judged", "passed"), strict=True)
+    return ", ".join(f"{counts[verdict]:,} {state}" for verdict, state in states if counts[verdict])
 
 
 def hardware(inventory: Inventory) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from benchhound.judge.declared import Declared
 from benchhound.judge.health import bus, gpus, host, load, xids
-from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node, found
+from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node
 from benchhound.judge.verdict import Finding, NodeVerdict
 from benchhound.record import Inventory, Outcome, Plan, Record
 
@@ -106,10 +106,10 @@ def _passive(
     # NVML may be content while CUDA will not start, and with no GPU benchmark nothing else would say so.
     problem = inventory.gpu_problem
     if GPU in selectors and problem and not any(record.cause == problem.cause for record in records):
-        yield found(FAIL if problem.outcome.failed else UNSURE, problem.cause, "driver", problem.message)
+        yield Finding.of(FAIL if problem.outcome.failed else UNSURE, problem.cause, "driver", problem.message)
     if inventory.system.get("libcuda") == "missing":
         message = "libcuda.so.1 cannot be loaded. The GPUs were read through NVML, but nothing can run on them here."
-        yield found(WARN, "driver_library", "driver", message)
+        yield Finding.of(WARN, "driver_library", "driver", message)
 
 
 def _distinct(findings: list[Finding]) -> list[Finding]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from benchhound.judge.health.node import FAIL, WARN, Node, found
+from benchhound.judge.health.node import FAIL, WARN, Node
 from benchhound.judge.verdict import Finding
 
 Slot = dict[str, Any]  # as `node/host.py` reads it
@@ -19,11 +19,11 @@ def examine(node: Node) -> Iterator[Finding]:
     where = ", ".join(slot["bus"] for slot in broken or unlisted)
     message = f"The driver lists {len(_listed(node))} of the {len(_listed(node)) + len(unlisted)} GPUs on the PCI bus."
     if broken:
-        yield found(
+        yield Finding.of(
             FAIL if node.selected is None else WARN, "gpu_missing", "driver/bus", f"{message} Not listed: {where}."
         )
     else:
-        yield found(WARN, "gpus_withheld", "driver/bus", f"{message} Not open to this process: {where}.")
+        yield Finding.of(WARN, "gpus_withheld", "driver/bus", f"{message} Not open to this process: {where}.")
 
 
 def withheld(node: Node) -> set[str]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from benchhound.judge import peaks, telemetry
-from benchhound.judge.health.node import FAIL, UNSURE, WARN, Card, Node, found
+from benchhound.judge.health.node import FAIL, UNSURE, WARN, Card, Node
 from benchhound.judge.verdict import Finding, Verdict
 
 Troubles = Iterator[tuple[Verdict, str, str]]  # each with its cause and message
@@ -125,22 +125,24 @@ CHECKS: dict[str, tuple[Callable[[Card, Node], Troubles], tuple[str, ...]]] = {
 def examine(node: Node) -> Iterator[Finding]:
     if len(node.cards) > 1 and all(card.get("lost") == "Unknown Error" for card in node.cards):
         # A container whose device access was taken away looks like this. GPUs do not all break at once.
-        yield found(FAIL, "gpu_driver", "driver", "NVML says 'Unknown Error' of every GPU.")
+        yield Finding.of(FAIL, "gpu_driver", "driver", "NVML says 'Unknown Error' of every GPU.")
         return
     judged = []
     for card in node.cards:
         device, named = node.device(card), f"The GPU that nvidia-smi numbers {card.get('index')}"
         if card.get("denied"):  # how a scheduler's control group keeps other jobs' GPUs away
             if node.selected is None and not node.inventory.gpus:
-                yield found(UNSURE, "not_read", "driver", f"{named} could not be read: {card['lost']}.")
+                yield Finding.of(UNSURE, "not_read", "driver", f"{named} could not be read: {card['lost']}.")
         elif "lost" in card:
             if node.is_judged(card) or not device:
-                yield found(FAIL, "gpu_lost", "driver", f"{named} does not answer: {card['lost']}.", device)
+                yield Finding.of(FAIL, "gpu_lost", "driver", f"{named} does not answer: {card['lost']}.", device)
         elif node.is_judged(card):
             judged.append(card)
     for name, (check, readings) in CHECKS.items():
         for card in judged:
-            yield from (found(v, cause, name, message, node.device(card)) for v, cause, message in check(card, node))
+            yield from (
+                Finding.of(v, cause, name, message, node.device(card)) for v, cause, message in check(card, node)
+            )
         yield from _unread(name, readings, judged, node)
     if node.is_complete:
         yield from _unmatched(node)
@@ -155,10 +157,10 @@ def _unread(check: str, readings: tuple[str, ...], cards: list[Card], node: Node
             silent[WARN if names[0] in _MINOR else UNSURE, card["unread"][names[0]]].append(card)
     for (verdict, reason), own in silent.items():
         if len(own) == len(cards) > 1:
-            yield found(verdict, "not_read", check, f"The {check} check could not read any GPU: {reason}.")
+            yield Finding.of(verdict, "not_read", check, f"The {check} check could not read any GPU: {reason}.")
         else:
             message = f"The {check} check could not read it: {reason}."
-            yield from (found(verdict, "not_read", check, message, node.device(card)) for card in own)
+            yield from (Finding.of(verdict, "not_read", check, message, node.device(card)) for card in own)
 
 
 def _unmatched(node: Node) -> Iterator[Finding]:
@@ -170,14 +172,14 @@ def _unmatched(node: Node) -> Iterator[Finding]:
     if node.selected is None and not any(card.get("mig") for card in answering):
         for card in answering:
             if "id" in card and not node.listed(card):
-                yield found(FAIL, "gpu_missing", "driver", "NVML lists it, but CUDA does not.", node.device(card))
+                yield Finding.of(FAIL, "gpu_missing", "driver", "NVML lists it, but CUDA does not.", node.device(card))
     if not any("lost" in card and not card.get("denied") for card in node.cards):
         read = {node.listed(card) for card in answering}
         for gpu in node.selected or node.inventory.gpus:
             if gpu.is_gpu and gpu not in node.inventory.gpus:
                 message = f"There is no {gpu.id} among the {len(node.inventory.gpus)} GPUs found."
-                yield found(UNSURE, "no_gpu", "driver", message)
+                yield Finding.of(UNSURE, "no_gpu", "driver", message)
             elif gpu.is_gpu and gpu not in read and not gpu.id.startswith("MIG-"):
-                yield found(
+                yield Finding.of(
                     UNSURE, "gpu_gone", "driver", f"The health of {gpu.id} was not read: NVML does not list it."
                 )

@@ -9,7 +9,7 @@ from dataclasses import replace
 from benchhound.judge import telemetry
 from benchhound.judge.declared import Declared
 from benchhound.judge.health.gpus import throttle_troubles
-from benchhound.judge.health.node import FAIL, UNSURE, WARN, found
+from benchhound.judge.health.node import FAIL, UNSURE, WARN
 from benchhound.judge.verdict import Finding
 from benchhound.record import DeviceInfo, Outcome, Record
 
@@ -27,7 +27,7 @@ def examine(records: list[Record], declared: Declared) -> Iterator[Finding]:
             # The host was watched and the GPU was not, so its sensors hung or refused.
             unwatched = device.is_gpu and "cpu" in record.telemetry and not readings
             if unwatched and record.benchmark == "gpu-burn" and record.outcome is Outcome.OK:
-                yield found(UNSURE, "not_read", "throttle", "Its sensors could not be read under load.", device)
+                yield Finding.of(UNSURE, "not_read", "throttle", "Its sensors could not be read under load.", device)
             for name, best in loaded.items():
                 # The best seen, since a link takes a moment to wake.
                 if seen := telemetry.under_load(readings, name):
@@ -39,12 +39,12 @@ def examine(records: list[Record], declared: Declared) -> Iterator[Finding]:
 def _during(benchmark: str, readings: telemetry.Readings) -> Iterator[Finding]:
     hottest = max(telemetry.values(readings, "gpu_temperature"), default=None)
     for verdict, cause, message in throttle_troubles(telemetry.throttle_mask(readings), hottest, f"during {benchmark}"):
-        yield found(verdict, cause, "throttle", message)
+        yield Finding.of(verdict, cause, "throttle", message)
     for verdict, kind in ((FAIL, "uncorrected"), (WARN, "corrected")):
         counts = telemetry.values(readings, f"gpu_{kind}_ecc")
         if counts and counts[-1] > counts[0]:
             message = f"{kind.capitalize()} memory errors during {benchmark}: {counts[-1] - counts[0]:.0f}."
-            yield found(verdict, f"{kind}_ecc", "ecc", message)
+            yield Finding.of(verdict, f"{kind}_ecc", "ecc", message)
 
 
 def _links(best: dict[DeviceInfo, float], declared: int | None, prefix: str) -> Iterator[Finding]:
@@ -53,10 +53,10 @@ def _links(best: dict[DeviceInfo, float], declared: int | None, prefix: str) -> 
         better = [other for other in like if other > value]
         seen = f"Under load the PCIe link is {prefix}{value:g}"
         if declared and value < declared:
-            yield found(FAIL, "pcie_link", "pcie", f"{seen}; expected {prefix}{declared}.", device)
+            yield Finding.of(FAIL, "pcie_link", "pcie", f"{seen}; expected {prefix}{declared}.", device)
         elif better and not declared:
             # Unless most are better, the slots may just be wired that way.
             message = (
                 f"{seen}; {len(better)} of the {len(like)} GPUs of its model reach {prefix}{min(better):g} or more."
             )
-            yield found(FAIL if 2 * len(better) > len(like) else WARN, "pcie_link", "pcie", message, device)
+            yield Finding.of(FAIL if 2 * len(better) > len(like) else WARN, "pcie_link", "pcie", message, device)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from benchhound.judge import expected
 from benchhound.judge.declared import Declared
-from benchhound.judge.verdict import Finding, Verdict
+from benchhound.judge.verdict import Verdict
 from benchhound.node.gpus.cuda_driver import MASKS
 from benchhound.plan import devices
 from benchhound.record import DeviceInfo, Inventory
@@ -17,10 +16,6 @@ FAIL, UNSURE, WARN = Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS
 
 # A GPU's readings by name, as `node/gpus/sensors.py` and `node/gpus/amdgpu.py` take them.
 Card = dict[str, Any]
-
-
-def found(verdict: Verdict, cause: str, check: str, message: str, device: DeviceInfo | None = None) -> Finding:
-    return replace(expected.finding(verdict, cause, check, message), device=device)
 
 
 @dataclass(frozen=True)

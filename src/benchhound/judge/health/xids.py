@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchhound.judge.health import bus
-from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node, found
+from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node
 from benchhound.judge.verdict import Finding
 from benchhound.node.logs import xids
 
@@ -15,13 +15,13 @@ from benchhound.node.logs import xids
 def examine(node: Node) -> Iterator[Finding]:
     if reason := node.facts.get("kernel_log_unread"):
         message = f"The kernel log could not be read ({reason}), so Xid errors were not looked for."
-        yield found(UNSURE, "kernel_log_closed", "xid", message)
+        yield Finding.of(UNSURE, "kernel_log_closed", "xid", message)
     for event in node.facts.get("switch_errors", []) + node.facts.get("xids", []):
         if event["kind"] == "sxid":
             message = (
                 f"{'Fatal' if event['fatal'] else 'Non-fatal'} SXid {event['code']} on the NVSwitch at {event['bus']}."
             )
-            yield found(FAIL if event["fatal"] else WARN, "sxid", f"xid/s{event['code']}", message)
+            yield Finding.of(FAIL if event["fatal"] else WARN, "sxid", f"xid/s{event['code']}", message)
             continue
         card = next((card for card in node.cards if card.get("bus") == event["bus"]), {"bus": event["bus"]})
         if ("id" not in card or node.is_judged(card)) and (finding := _xid(event)):
@@ -36,5 +36,5 @@ def _xid(event: dict[str, Any]) -> Finding | None:
         return None
     times = "once" if event["count"] == 1 else f"{event['count']:,} times"
     message = f"The kernel logged Xid {code} ({xid.meaning or text[:80]}) {times} for {event['bus']}."
-    finding = found(FAIL if xid.unfit else WARN, xid.cause, f"xid/{code}", message)
+    finding = Finding.of(FAIL if xid.unfit else WARN, xid.cause, f"xid/{code}", message)
     return replace(finding, next_step=xid.next_step or finding.next_step)

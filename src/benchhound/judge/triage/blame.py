@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from benchhound.judge import causes, expected, telemetry
+from benchhound.judge import causes, telemetry
 from benchhound.judge.changes import sides
 from benchhound.judge.changes.comparison import Compared, Comparison, direction
 from benchhound.judge.verdict import Finding, Verdict
@@ -64,6 +64,6 @@ def _finding(worse: Compared, records: Sequence[Record], cause: str, run: str) -
         why = f" A GPU {said}." if (said := telemetry.circumstances(record)) else ""
         message = f"{subject.name} is {bad} here and {good} on the good node{change}.{why}"
     metric = "/".join(filter(None, (record.benchmark, subject.name)))
-    found = expected.finding(Verdict.FAIL, cause, metric, message)
+    found = Finding.of(Verdict.FAIL, cause, metric, message)
     step, log = causes.next_step(cause, message), str(PurePath(run, record.log))
     return replace(found, next_step=step, benchmarks=(record.benchmark,), log=log)

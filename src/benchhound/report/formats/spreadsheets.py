@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 
-from benchhound.judge.verdict import Finding
+from benchhound.judge.verdict import URGENCY, Finding
 from benchhound.report import tables, words
-from benchhound.report.subject import URGENCY, Subject
+from benchhound.report.subject import Subject
 from benchhound.report.tables import Cell, Table
 
 EXCEL_VALUES = 2_000_000  # more take minutes to write and to open

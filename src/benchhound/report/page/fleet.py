@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from benchhound.judge.diagnosis import Diagnosis
-from benchhound.judge.verdict import NodeVerdict, Verdict
+from benchhound.judge.verdict import URGENCY, NodeVerdict, Verdict
 from benchhound.report import words
 from benchhound.report.page import marks, pairs
 from benchhound.report.page.marks import Cell, Histogram
-from benchhound.report.subject import URGENCY
 
 NAMED_NODES = 64
 _DISTRIBUTIONS, _BINS = 18, 60

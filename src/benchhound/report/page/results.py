@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchhound.judge import expected
-from benchhound.judge.verdict import Finding, NodeVerdict, Verdict, verdict_of
+from benchhound.judge.verdict import URGENCY, Finding, NodeVerdict, Verdict, verdict_of
 from benchhound.record import DeviceInfo, Measurement, Record
 from benchhound.report import words
 from benchhound.report.page import marks, pairs
 from benchhound.report.page.marks import Cell, Histogram
-from benchhound.report.subject import URGENCY
 from benchhound.store import summary
 
 _BINS = 30
