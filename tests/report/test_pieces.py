@@ -38,7 +38,7 @@ def test_nothing_closes_a_code_block(text):
 
 @given(HOSTILE)
 def test_no_csv_cell_is_a_formula(text):
-    header, row = csv.reader(io.StringIO(tables.to_csv([text, "n"], [[text, -1.5]]), newline=""))
+    header, row = csv.reader(io.StringIO("".join(tables.csv_lines([text, "n"], [[text, -1.5]])), newline=""))
     assert row == [header[0], "-1.5"]
     assert not row[0].lstrip().startswith(("=", "+", "-", "@"))
     assert row[0] in (words.plain(text), "'" + words.plain(text))

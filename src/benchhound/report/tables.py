@@ -23,10 +23,6 @@ class Faulty(float):
     """A number that a workbook shows in red."""
 
 
-def to_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
-    return "".join(csv_lines(header, rows))
-
-
 def csv_lines(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[str]:
     """CSV has no types, so text that a spreadsheet would calculate gets a leading apostrophe."""
     for row in itertools.chain([header], rows):
