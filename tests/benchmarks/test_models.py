@@ -15,7 +15,7 @@ from torch import nn
 
 from benchhound.benchmarks.models.running import steps
 from benchhound.errors import InputError
-from benchhound.judge import expected
+from benchhound.judge.hardware import expected
 from benchhound.node import device
 from benchhound.plan import workloads
 from benchhound.record import DeviceInfo, Measurement, Outcome, Record

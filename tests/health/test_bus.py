@@ -3,7 +3,7 @@
 import pytest
 from support.gpus import blamed, node
 
-from benchhound.judge.declared import Declared
+from benchhound.judge.hardware.declared import Declared
 from benchhound.judge.health import bus, xids
 from benchhound.judge.health.node import FAIL, WARN, Node
 from benchhound.record import Inventory

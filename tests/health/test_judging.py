@@ -10,7 +10,8 @@ from support.cli import shared_data
 from support.gpus import uuid
 
 from benchhound.errors import InputError
-from benchhound.judge import expected, health, peaks
+from benchhound.judge import health
+from benchhound.judge.hardware import expected, peaks
 from benchhound.judge.verdict import Verdict, judge
 from benchhound.plan import cases, catalogue
 from benchhound.record import DeviceInfo, Inventory, Measurement, Outcome, Plan, Problem, Record

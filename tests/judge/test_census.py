@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchhound.judge import census
+from benchhound.judge.hardware import census
 from benchhound.record import DeviceInfo, Inventory, Plan, Workload
 
 

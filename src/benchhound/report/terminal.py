@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from benchhound.judge import expected, health
+from benchhound.judge import health
+from benchhound.judge.hardware import expected
 from benchhound.judge.verdict import Finding, RunVerdict, Verdict, verdict_of
 from benchhound.record import DeviceInfo, Measurement, Outcome, Record
 from benchhound.report import words

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from benchhound.judge import census, declared, expected, fingerprints, health, routes
+from benchhound.judge import fingerprints, health
+from benchhound.judge.hardware import census, declared, expected, routes
 from benchhound.judge.verdict import Examiner
 from benchhound.plan import devices, patterns, workloads
 from benchhound.plan.workloads import Request

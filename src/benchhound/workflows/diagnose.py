@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchhound.errors import InputError
-from benchhound.judge import peaks
 from benchhound.judge.diagnosis import Diagnosis, Summary
 from benchhound.judge.fleet import flat, runs
+from benchhound.judge.hardware import peaks
 from benchhound.judge.rules import baseline as baselines
 from benchhound.judge.rules import findings, language
 from benchhound.judge.rules.summary import summarise

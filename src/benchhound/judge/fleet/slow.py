@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchhound.judge.diagnosis import NamedDevice
-from benchhound.judge.expected import expectation
 from benchhound.judge.fleet import evidence, noise, parts
 from benchhound.judge.fleet.metrics import Measure
 from benchhound.judge.fleet.noise import Floats, grouped
+from benchhound.judge.hardware.expected import expectation
 from benchhound.judge.verdict import Verdict
 
 BASELINE = "the baseline"

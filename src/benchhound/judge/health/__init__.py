@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from benchhound.judge.declared import Declared
+from benchhound.judge.hardware.declared import Declared
 from benchhound.judge.health import bus, gpus, host, load, xids
 from benchhound.judge.health.node import FAIL, UNSURE, WARN, Node
 from benchhound.judge.verdict import Finding, NodeVerdict

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from benchhound.judge import peaks, telemetry
+from benchhound.judge import telemetry
+from benchhound.judge.hardware import peaks
 from benchhound.judge.health.node import FAIL, UNSURE, WARN, Card, Node
 from benchhound.judge.verdict import Finding, Verdict
 

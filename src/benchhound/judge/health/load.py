@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchhound.judge import telemetry
-from benchhound.judge.declared import Declared
+from benchhound.judge.hardware.declared import Declared
 from benchhound.judge.health.gpus import throttle_troubles
 from benchhound.judge.health.node import FAIL, UNSURE, WARN
 from benchhound.judge.verdict import Finding

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from benchhound.judge.declared import Declared
+from benchhound.judge.hardware.declared import Declared
 from benchhound.judge.verdict import Verdict
 from benchhound.node.gpus.cuda_driver import MASKS
 from benchhound.plan import devices

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from benchhound.judge import expected
+from benchhound.judge.hardware import expected
 from benchhound.judge.verdict import URGENCY, Finding, NodeVerdict, Verdict, verdict_of
 from benchhound.record import DeviceInfo, Measurement, Record
 from benchhound.report import words

@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from benchhound.judge import peaks, telemetry
+from benchhound.judge import telemetry
+from benchhound.judge.hardware import peaks
 from benchhound.judge.verdict import Finding, Verdict
 from benchhound.record import Outcome, Plan, Record
 

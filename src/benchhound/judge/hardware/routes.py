@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchhound.judge.expected import shortfall
+from benchhound.judge.hardware.expected import shortfall
 from benchhound.judge.verdict import Finding
 from benchhound.record import Outcome, Plan, Record
 

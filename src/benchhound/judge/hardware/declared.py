@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from benchhound.judge.expected import shortfall
+from benchhound.judge.hardware.expected import shortfall
 from benchhound.judge.verdict import Finding, Verdict
 from benchhound.record import Inventory, Outcome, Plan, Record
 

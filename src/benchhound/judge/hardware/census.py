@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from benchhound.judge.declared import Declared
+from benchhound.judge.hardware.declared import Declared
 from benchhound.judge.verdict import Finding, Verdict
 from benchhound.plan import hosts
 from benchhound.record import Inventory, Plan, Record
