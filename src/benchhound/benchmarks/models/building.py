@@ -14,8 +14,10 @@ from benchhound.benchmarks.models.families.order import Order
 from benchhound.benchmarks.models.model import Model
 from benchhound.benchmarks.models.tables.entry import ADAM, SMALL_BATCH, Entry
 from benchhound.benchmarks.models.users import parcel
+from benchhound.node import collector
 
 
+@collector.paused()  # the libraries import most of themselves on first use
 def build(
     name: str,
     *,

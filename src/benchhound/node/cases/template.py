@@ -16,7 +16,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchhound.node import processes
+from benchhound.node import collector, processes
 from benchhound.node.cases import keeper
 from benchhound.node.wire import Job
 from benchhound.record import to_json
@@ -51,7 +51,8 @@ def _serve(control: socket.socket, home: Path) -> None:
     processes.die_with_parent()
     keeper.detach_from_controller()
     try:
-        importlib.import_module("torch")
+        with collector.paused():
+            importlib.import_module("torch")
     except Exception:
         return
     processes.flush_output()

@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchhound.node import endings, processes, wire
+from benchhound.node import collector, endings, processes, wire
 from benchhound.node.context import Context, Failure, Unsupported
 from benchhound.node.gpus import nvml
 from benchhound.node.wire import Job
@@ -68,7 +68,8 @@ def _run(job: Job, ctx: Context) -> None:
         return
     ctx.phase("importing")
     module, _, name = job.workload.entry.partition(":")
-    function = getattr(importlib.import_module(module), name)
+    with collector.paused():
+        function = getattr(importlib.import_module(module), name)
     ctx.phase("running")
     function(ctx, **job.workload.params)
     if job.workload.mode and job.workload.mode.has_ranks and not ctx.crew:
