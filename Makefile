@@ -2,16 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: check test lint
+.PHONY: check install test lint
 
 # Install, then validate this machine. Pass flags as: make check ARGS='--level standard'
 check: $(VENV)/.has-torch
 	$(BIN)/benchhound check $(ARGS)
 
-test: $(VENV)/.has-dev
-	$(BIN)/pytest -n 2 $(ARGS)
+install: $(VENV)/.has-dev
 
-lint: $(VENV)/.has-dev
+# Three workers for two cores, since many tests wait out a deadline.
+test: install
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
