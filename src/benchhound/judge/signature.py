@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from benchhound.judge import fingerprints
+from benchhound.judge import fingerprints, gists
 from benchhound.judge.search import Ran
 from benchhound.record import OUTCOME, Case, Measurement, Outcome, Record, Workload
 
-_ENDING = re.compile(r"\bstatus \d+|\bSIG[A-Z]+|\b[A-Z]+_STATUS_\w+")
-# As Python prints one: the type, then perhaps a text.
-_EXCEPTION = re.compile(r"\b(\w*(?:Error|Exception)\b|(?:^|(?<=: ))(?:\w+\.)*[A-Z][a-z]\w*(?=:|$))(?:: (.*))?")
-_CHANGEABLE = re.compile(r"[0-9/]")  # numbers, addresses, times and paths differ between runs of one failure
-_WORDS_KEPT = 6
 _WALL_TIME = "wall_time"
 
 
@@ -85,15 +79,5 @@ def _ended(candidate: int, seconds: float, records: Sequence[Record]) -> Ran:
         return Ran(candidate, seconds, "untestable")
     if Outcome.TIMED_OUT in outcomes:
         return Ran(candidate, seconds, "timed_out")
-    failures = sorted({_failure(record) for record in records if record.outcome is not Outcome.OK})
+    failures = sorted({gists.signature(record) for record in records if record.outcome is not Outcome.OK})
     return Ran(candidate, seconds, "failed" if failures else "passed", "; ".join(failures))
-
-
-def _failure(record: Record) -> str:
-    marks = _ENDING.findall(record.message)
-    # How much memory was asked for, and by which allocator, is chance.
-    if record.outcome is not Outcome.OUT_OF_MEMORY and (raised := _EXCEPTION.search(record.message)):
-        text = (raised[2] or "").partition(" (repeated ")[0]
-        words = [word for word in text.split() if not _CHANGEABLE.search(word)][:_WORDS_KEPT]
-        marks = [f"{raised[1]}: {' '.join(words)}" if words else raised[1], *(m for m in marks if m not in words)]
-    return f"{record.outcome.value} ({', '.join(dict.fromkeys(marks))})" if marks else record.outcome.value

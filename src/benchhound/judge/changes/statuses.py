@@ -6,16 +6,9 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
+from benchhound.judge import gists
 from benchhound.record import Outcome, Record
 
-_VOLATILE = re.compile(
-    r"""(?P<kept>\bstatus\ [0-9]+)
-    | 0x[0-9a-f]+ | \b(?=[a-f-]*[0-9])[0-9a-f-]{7,}\b    # addresses and ids
-    | (?<!\S)[^\s/]*/\S* | \ \(repeated\ [^)]*\)
-    | [0-9][0-9.]*(\s?([kmgt]i?b|bytes)\b)?
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
 OTHER_WEIGHTS = "not comparable: other weights, inputs or steps"  # in place of a fingerprint
 _PASSED = re.compile(r"pass(ed)?|ok|success", re.I)
 _FAILED = re.compile(r"fail|error|(?<![a-z])oom(?![a-z])|runs_differ", re.I)
@@ -39,7 +32,7 @@ class Status:
     @property
     def gist(self) -> str:
         """The same every time the same thing happens."""
-        return _VOLATILE.sub(r"\g<kept>", self.text) if self.standing is Standing.FAILED else self.text
+        return gists.of_text(self.text) if self.standing is Standing.FAILED else self.text
 
 
 Value = float | Status
