@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from benchhound.cli import changes, options
-from benchhound.cli.output import print_json
+from benchhound.cli.output import INTERRUPTED, print_json
 from benchhound.cli.where import flags as where_flags
 from benchhound.errors import InputError
 from benchhound.store.where import Where
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from benchhound.plan.workloads import Request
 
 _BUDGET = 30
-_INTERRUPTED = 130
 _FOR_STORED = ("arguments", "metric", "higher", "lower", "vary", "threshold", "report", "json")
 
 
@@ -137,4 +136,4 @@ def _measure(
         except KeyboardInterrupt:
             runs = shlex.join(str(directory / name) for name in interleave.SIDES)
             progress.say(f"Interrupted. To judge what was measured: benchhound compare {runs}")
-            raise typer.Exit(_INTERRUPTED) from None
+            raise typer.Exit(INTERRUPTED) from None

@@ -10,7 +10,7 @@ from typing import NoReturn
 import typer
 
 from benchhound.backends import choice
-from benchhound.cli.output import print_json
+from benchhound.cli.output import INTERRUPTED, print_json
 from benchhound.errors import InputError
 from benchhound.judge.verdict import RunVerdict
 from benchhound.plan.where import for_resuming, with_silence
@@ -23,7 +23,6 @@ from benchhound.workflows import requeue
 from benchhound.workflows.rerun import withdraw_failures
 from benchhound.workflows.run import complete
 
-_INTERRUPTED = 130
 _WITH_RESUME = ("resume", "only_failed", "host_password", "host_timeout", "json")
 
 Complete = Callable[[RunDirectory, Progress, Where], RunVerdict]
@@ -77,7 +76,7 @@ def finish(run: RunDirectory, where: Where, json: bool, complete: Complete = com
             progress.say(
                 f"Interrupted. To finish: benchhound {run.manifest.command} --resume {shlex.quote(str(run.path))}"
             )
-            raise typer.Exit(_INTERRUPTED) from None
+            raise typer.Exit(INTERRUPTED) from None
     if json:
         print_json(as_json.run(verdict, run.path))
     elif len(verdict.nodes) > 1:

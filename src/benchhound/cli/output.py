@@ -10,6 +10,8 @@ from typing import Any
 
 from benchhound.record import SCHEMA
 
+INTERRUPTED = 130  # the exit status after Ctrl-C
+
 
 def print_json(fields: dict[str, Any]) -> None:
     print(json.dumps({"schema": SCHEMA, **fields}, indent=2, allow_nan=False))

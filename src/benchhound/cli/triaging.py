@@ -9,7 +9,7 @@ import typer
 
 from benchhound.backends import choice
 from benchhound.cli import bisecting, changes, options
-from benchhound.cli.output import print_json
+from benchhound.cli.output import INTERRUPTED, print_json
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE
 from benchhound.plan import workloads
@@ -25,7 +25,6 @@ from benchhound.workflows.triage import session
 from benchhound.workflows.triage.rounds import software_of
 from benchhound.workflows.triage.software import Search
 
-_INTERRUPTED = 130
 # The end of each --good- and --bad- flag, and the flag that says the same for both sides.
 _SIDED = {"host": "hosts", "python": "python", "container": "container"}
 _FOR_CONTAINERS = ("container_runtime", "container_args")
@@ -44,7 +43,7 @@ def start(flags: Flags) -> NoReturn:
             result = session.triage(question, directory, progress)
         except KeyboardInterrupt:
             progress.say(f"Interrupted. What was measured is in {directory}")
-            raise typer.Exit(_INTERRUPTED) from None
+            raise typer.Exit(INTERRUPTED) from None
     if flags.json:
         print_json(report.to_json(result))
     else:

@@ -14,7 +14,7 @@ from benchhound.record import Mode, Pattern, Workload
 from benchhound.spec import ENGINE
 
 NAMES = ("local", "torch.distributed", "mpi")
-_MOST_PROCESSES = 4096
+MOST_PROCESSES = 4096
 _ONLY_ACROSS_NODES = ("gpcnet-network-test", "gpcnet-network-load-test")
 # The vendors' programs that can work with others. Any other runs in the mode "local".
 _TOOLS_WITH_RANKS = ("nccl-bw", "rccl-bw", "ib-traffic", *_ONLY_ACROSS_NODES)
@@ -25,8 +25,8 @@ def apply(mode: Mode, workload: Workload) -> Workload:
     """Raises InputError for a mode that is wrong in itself, or that this workload cannot use."""
     if mode.name not in NAMES:
         raise InputError(f"The mode is one of {', '.join(NAMES)}, not '{mode.name}'.{did_you_mean(mode.name, NAMES)}")
-    if mode.processes is not None and not 1 <= mode.processes <= _MOST_PROCESSES:
-        raise InputError(f"The number of processes on a node is from 1 to {_MOST_PROCESSES}, not {mode.processes}.")
+    if mode.processes is not None and not 1 <= mode.processes <= MOST_PROCESSES:
+        raise InputError(f"The number of processes on a node is from 1 to {MOST_PROCESSES}, not {mode.processes}.")
     if mode.pattern and not mode.has_ranks:
         raise InputError("Processes in the mode local never meet. A pattern needs torch.distributed or mpi.")
     searches = mode.pattern and mode.pattern.type in (patterns.ADAPTIVE, patterns.ADAPTIVE_ALL_PAIRS)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from benchhound.record import Outcome, Record, to_json
 
-_RETURN_CODES = {Outcome.OK: 0, Outcome.WRONG_ANSWER: 3, Outcome.UNSUPPORTED: 34, Outcome.TIMED_OUT: 124}
-_RUNTIME_FAILURE = 4
+RETURN_CODES = {Outcome.OK: 0, Outcome.WRONG_ANSWER: 3, Outcome.UNSUPPORTED: 34, Outcome.TIMED_OUT: 124}
+RUNTIME_FAILURE = 4
 
 
 def render(records: Iterable[Record]) -> str:
@@ -20,7 +20,7 @@ def rows(records: Iterable[Record]) -> dict[str, dict[str, float | str]]:
     found: dict[str, dict[str, float | str]] = defaultdict(dict)
     for key, record, metric in cells(records):
         row = found[record.node]
-        code = _RETURN_CODES.get(record.outcome, _RUNTIME_FAILURE)
+        code = RETURN_CODES.get(record.outcome, RUNTIME_FAILURE)
         row[key] = record.metrics[metric].value if metric else row.get(key) or code
     return found
 

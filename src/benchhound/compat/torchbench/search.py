@@ -16,14 +16,14 @@ from benchhound.compat.torchbench.runner import Runner
 from benchhound.compat.torchbench.userbenchmark import Userbenchmark
 from benchhound.errors import InputError
 from benchhound.judge.culprit import Bisection, Culprit, Side
+from benchhound.judge.search import Settings
 from benchhound.record import Launch, to_json
 from benchhound.store.bisection import BisectionDirectory, Question
-from benchhound.workflows.bisect.bench import Limits
+from benchhound.workflows.bisect.bench import BUILD_SECONDS, Limits
 from benchhound.workflows.bisect.session import bisect
 from benchhound.workflows.bisect.targets import Commits, Sources
 
-_CONFIDENCE, _MIN_EFFECT = 0.99, 0.03  # those of `benchhound bisect`, as are the next two
-_DISK_BYTES, _BUILD_SECONDS = 50e9, 6 * 3600.0
+_DISK_BYTES = 50e9  # as `benchhound bisect` has it
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ class Search:
             target.identity(),
             [replace(workload, launch=Launch()) for workload in request.workloads],  # each build has its own
             work.watched.metrics,
-            _CONFIDENCE,
+            Settings.confidence,
             min_effect(flagged),
             self.interactive,
             runner.python,
             choice.names(runner.where)[0],
         )
-        limits = Limits(None, self.max_seconds, _DISK_BYTES, _BUILD_SECONDS, learn_deadline=runner.timeout is None)
+        limits = Limits(None, self.max_seconds, _DISK_BYTES, BUILD_SECONDS, learn_deadline=runner.timeout is None)
         with contextlib.closing(BisectionDirectory(self._directory(work_dir, question), question)) as state:
             found = bisect(target, state, runner.where, request.files, limits, self._reproduce, runner.progress)
         return Found(found, state.path, result.to_json(found, self.target, state.entries, work.document))
@@ -99,4 +99,4 @@ def min_effect(flagged: Regression | None) -> float:
     for each in flagged.details.values() if flagged else ():
         with contextlib.suppress(TypeError, ValueError):
             halves.append(abs(float(each.delta)) / 2)
-    return min([_MIN_EFFECT, *(half for half in halves if half > 0)])
+    return min([Settings.min_effect, *(half for half in halves if half > 0)])

@@ -21,6 +21,7 @@ from benchhound.store.bisection import BisectionDirectory, Entry
 from benchhound.store.files import file_name
 from benchhound.workflows.fleet import Fleet
 
+BUILD_SECONDS = 6 * 3600.0  # for the searches that have no --build-timeout
 # With no --timeout, a run that takes this many times the good end's slowest is taken to hang.
 _PATIENCE, _LEAST_SECONDS = 20, 30.0
 _ALWAYS_KEPT = 4  # the most recently used builds, since a round of runs needs several at once

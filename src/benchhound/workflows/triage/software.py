@@ -14,6 +14,7 @@ from benchhound.builds.overlay import Environment
 from benchhound.errors import InputError
 from benchhound.judge.changes.sides import Subject
 from benchhound.judge.culprit import Bisection, Culprit, Side
+from benchhound.judge.search import Settings
 from benchhound.judge.triage.result import Combination
 from benchhound.plan import watched
 from benchhound.plan.workloads import Request
@@ -23,12 +24,10 @@ from benchhound.report.triage import BISECTION
 from benchhound.store.bisection import BUILDS, BisectionDirectory, Question
 from benchhound.store.where import Where
 from benchhound.workflows.bisect import releases
-from benchhound.workflows.bisect.bench import Limits
+from benchhound.workflows.bisect.bench import BUILD_SECONDS, Limits
 from benchhound.workflows.bisect.prober import Prober
 from benchhound.workflows.bisect.session import bisect
 from benchhound.workflows.bisect.targets import Environments, Found, Sources, reproduction
-
-_CONFIDENCE, _MIN_EFFECT, _BUILD_SECONDS = 0.99, 0.03, 6 * 3600.0  # as `bisect` has them
 
 
 @dataclass(frozen=True)
@@ -106,8 +105,10 @@ def examine(
     what = watched.watch(request, names)
     target = _Installed(Environments(good, bad), wanted)
     workloads = [replace(each, launch=Launch(), repeat=1) for each in what.request.workloads]
-    question = Question(target.identity(), workloads, what.metrics, _CONFIDENCE, _MIN_EFFECT, False, good, ends[0].node)
-    limits = Limits(None, None, None, _BUILD_SECONDS, wanted.learn_deadline)
+    question = Question(
+        target.identity(), workloads, what.metrics, Settings.confidence, Settings.min_effect, False, good, ends[0].node
+    )
+    limits = Limits(None, None, None, BUILD_SECONDS, wanted.learn_deadline)
     flags = [*wanted.flags, *(word for name in names for word in ("--metric", name))]
     reproduce = partial(reproduction, target, [*flags, *where.spelling])
     try:

@@ -13,11 +13,12 @@ from benchhound.compat.superbench import names
 from benchhound.compat.superbench.config import shell
 from benchhound.compat.superbench.config.schema import ModeEntry, Scalar
 from benchhound.errors import InputError
+from benchhound.node.gpus.cuda_driver import MASKS
+from benchhound.plan.modes import MOST_PROCESSES
 from benchhound.record import Mode, Pattern, Workload
 from benchhound.spec import Spec
 
-_MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_MASK = re.compile(rf"(?<!\S)(?:{'|'.join(_MASKS)})=(?P<value>(?:{shell.ARITHMETIC}|[^\s;])*)")
+_MASK = re.compile(rf"(?<!\S)(?:{'|'.join(MASKS)})=(?P<value>(?:{shell.ARITHMETIC}|[^\s;])*)")
 # One process of these goes through every GPU that it can see. Any other takes the first.
 _WHOLE_NODE = ("gpu-burn", "gpu-stream", "memory-test")
 # The ranks of any other hardware benchmark would never speak to each other, so they are local processes.
@@ -27,7 +28,6 @@ _COLLECTIVE = (
 )
 _PATTERN = "SB_MODE_PATTERN"  # set when the config names a pattern, which changes the metrics' names
 OF_TOPOLOGY = ("min_dist", "max_dist", "ibstat", "ibnetdiscover")
-_MOST_PROCESSES = 4096
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ def place(entry: ModeEntry, spec: Spec, given: Mapping[str, Any]) -> Placement:
         entry = replace(entry, pattern={"type": "topo-aware", **{key: given.get(key) for key in OF_TOPOLOGY}})
     processes = _processes(entry)
     env = variables(entry.env)
-    masks = [env.pop(name) for name in _MASKS if name in env]
+    masks = [env.pop(name) for name in MASKS if name in env]
     masks += [found["value"].strip("'\"") for found in _MASK.finditer(entry.prefix)]
     env |= {_PATTERN: str(entry.pattern.get("type"))} if entry.pattern and entry.name != "local" else {}
     prefix = _MASK.sub("", entry.prefix).strip(" ;")
     mode = Mode(entry.name, processes, _pattern(entry), entry.parallel, prefix, env, variables(entry.mca))
-    gpus = _gpus(masks[-1], mode) if masks and spec.scope != "node" and processes <= _MOST_PROCESSES else []
+    gpus = _gpus(masks[-1], mode) if masks and spec.scope != "node" and processes <= MOST_PROCESSES else []
     if mode.has_ranks:
         return Placement(mode, gpus)
     if processes == 1 and (spec.name in _WHOLE_NODE or (gpus and spec.scope == "all_devices")):

@@ -12,8 +12,8 @@ from typing import Any
 from benchhound.benchmarks.models import interface
 from benchhound.compat.superbench.config.launch import named_pattern
 from benchhound.record import Measurement, Outcome, Plan, Record, Workload
+from benchhound.store.summary import RETURN_CODES, RUNTIME_FAILURE
 
-_CODES = {Outcome.OK: 0, Outcome.WRONG_ANSWER: 3, Outcome.UNSUPPORTED: 34, Outcome.TIMED_OUT: 124}
 _CODES_BY_CAUSE = {
     "no_work": 3,
     "no_evidence": 3,
@@ -24,7 +24,7 @@ _CODES_BY_CAUSE = {
     **dict.fromkeys(("no_gpu", "gpu_gone", "gpus_hidden", "gpu_driver", "torch_without_gpu"), 35),
 }
 _CODES_OF_IMAGES = {"no_container": 52, "exit_status": 53, "unreadable_output": 54}
-_RUNTIME_FAILURE, _NO_PRECISION = 4, 10
+_NO_PRECISION = 10
 _SLOWEST_RANK_COUNTS = ("matmul", "sharding-matmul", "dist-inference")
 _NAMES_ITS_DEVICE = ("ib-loopback", "ib-traffic", "disk-benchmark")
 # Every rank of SuperBench's writes these, so rules and baselines name them by rank.
@@ -66,7 +66,7 @@ class Result:
             return _NO_PRECISION
         worst = max(records, key=lambda record: (record.outcome.failed, record.outcome is not Outcome.OK))
         by_cause = {**_CODES_BY_CAUSE, **(_CODES_OF_IMAGES if self.kind == "docker" else {})}
-        return by_cause.get(worst.cause) or _CODES.get(worst.outcome, _RUNTIME_FAILURE)
+        return by_cause.get(worst.cause) or RETURN_CODES.get(worst.outcome, RUNTIME_FAILURE)
 
     def measured(self) -> dict[str, dict[int, Measurement]]:
         """By metric, then by run. Where several GPUs of one process give a metric, the worst counts."""
