@@ -11,6 +11,7 @@ from typing import Any
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.verdict import RunVerdict
 from benchhound.plan import workloads
+from benchhound.plan.params import as_settings
 from benchhound.plan.where import over_ssh, with_python
 from benchhound.record import SCHEMA
 from benchhound.report import as_json
@@ -45,7 +46,7 @@ def run(
         raise InputError(f"repeat is a whole number from 1 up, not {repeat!r}.")
     names = [os.fspath(name) for name in benchmarks]
     request = workloads.request(
-        names, _settings(params), command=command, device=device, repeat=repeat, timeout=timeout
+        names, as_settings(params), command=command, device=device, repeat=repeat, timeout=timeout
     )
     return _measure("run", request, _where(hosts, python), output_dir)
 
@@ -64,7 +65,7 @@ def check(
     if level not in checking.LEVELS:
         raise InputError(f"level is one of {', '.join(checking.LEVELS)}.{did_you_mean(level, checking.LEVELS)}")
     where = _where(hosts, python)
-    request = checking.request(level, device, timeout, _settings(expect), several_nodes=len(where.hosts) > 1)
+    request = checking.request(level, device, timeout, as_settings(expect), several_nodes=len(where.hosts) > 1)
     return _measure("check", request, where, output_dir)
 
 
@@ -126,15 +127,6 @@ def _with_samples(verdict: RunVerdict, directory: Path) -> Result:
 def _plain(fields: Result) -> Result:
     """Through JSON, so that no internal type reaches the caller."""
     return dict(json.loads(json.dumps({"schema": SCHEMA, **fields})))
-
-
-def _settings(values: Mapping[str, object] | None) -> list[str]:
-    """As they would be typed, so that they are checked by the same code. None keeps the default."""
-    return [
-        f"{name}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
-        for name, value in (values or {}).items()
-        if value is not None
-    ]
 
 
 def _several(names: Sequence[str]) -> Sequence[str]:

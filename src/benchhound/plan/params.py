@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,15 @@ from benchhound.spec import ENGINE, Param, Spec
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
+
+
+def as_settings(values: Mapping[str, object] | None) -> list[str]:
+    """As they would be typed, so that they are checked by the same code. None keeps the default."""
+    return [f"{name}={as_text(value)}" for name, value in (values or {}).items() if value is not None]
+
+
+def as_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def choose_engine(spec: Spec, settings: Sequence[str]) -> Spec:

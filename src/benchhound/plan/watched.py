@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from benchhound.benchmarks.models import catalogue as models
 from benchhound.errors import InputError, did_you_mean
 from benchhound.plan import workloads
+from benchhound.plan.params import as_settings
 from benchhound.plan.workloads import COMMAND, Request
 from benchhound.record import OUTCOME, Workload
 
@@ -53,7 +54,9 @@ def watch_flagged(flagged: Sequence[Flagged], overrides: list[str], device: str,
             request = workloads.request([], command=first.parameters.get(COMMAND, ""), device=where, timeout=timeout)
         else:
             name = models.as_typed(first.benchmark or "", first.parameters)
-            request = workloads.request([name], _settings(first.parameters) + overrides, device=where, timeout=timeout)
+            request = workloads.request(
+                [name], as_settings(first.parameters) + overrides, device=where, timeout=timeout
+            )
         watched.request.workloads.extend(request.workloads)
         watched.request.files.update(request.files)
         watched.metrics.append(list(dict.fromkeys(each.metric for each in (first, *others))))
@@ -65,14 +68,6 @@ def relevant(flagged: Sequence[Flagged], request: Request) -> list[str]:
     given = {workload.benchmark for workload in request.workloads}
     own = [f"{each.benchmark}/{each.metric}" for each in flagged if each.benchmark in given]
     return own or [each.metric for each in flagged]
-
-
-def _settings(parameters: dict[str, Any]) -> list[str]:
-    return [
-        f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
-        for name, value in parameters.items()
-        if value is not None
-    ]
 
 
 def _may_report(workload: Workload, name: str) -> bool:

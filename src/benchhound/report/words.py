@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from benchhound.judge import health
+from benchhound.judge.fleet import wording
 from benchhound.judge.verdict import URGENCY, Finding, NodeVerdict, Verdict
 from benchhound.record import DeviceInfo, Inventory, Measurement, Outcome, Record
 
@@ -26,9 +27,7 @@ def plain(text: object) -> str:
 
 
 def number(value: float | str) -> str:
-    if isinstance(value, str):
-        return value
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return value if isinstance(value, str) else wording.amount(value)
 
 
 def measurement(measured: Measurement) -> str:

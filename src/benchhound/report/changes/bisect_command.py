@@ -12,6 +12,7 @@ from benchhound.benchmarks.models import catalogue as models
 from benchhound.errors import InputError
 from benchhound.judge.changes.sides import Side, Subject
 from benchhound.plan import workloads
+from benchhound.plan.params import as_text
 from benchhound.record import Workload
 from benchhound.store.torchbench_metrics import Translation, parse_key
 
@@ -99,7 +100,7 @@ def _installed(name: str) -> Workload | None:
 def _parameters(values: dict[str, Any], model: bool) -> list[str]:
     spelt = []
     for name, value in values.items():
-        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        text = as_text(value)
         if model and name in _SWITCHES and value is True:
             spelt.append(f"--{name}")
         else:
