@@ -75,9 +75,8 @@ class RunDirectory:
 
     @classmethod
     def resume(cls, path: Path) -> RunDirectory:
-        secrets.restored(
-            cls(path).plan
-        )  # refuse what is not a run before locking it, and read it again once nothing else can write
+        # Refuse what is not a run before locking it, and read it again once nothing else can write.
+        secrets.restored(cls(path).plan)
         lock = files.lock(files.output_directory(path))
         run = cls(path)
         run.manifest, run._lock = replace(run.manifest, plan=secrets.restored(run.plan)), lock

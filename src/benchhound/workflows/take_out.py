@@ -32,7 +32,7 @@ def failed_nodes(backend: Backend, verdict: RunVerdict, say: Callable[[str], Non
 
 
 def _own_faults(node: NodeVerdict) -> list[Finding]:
-    """The most urgent comes finding."""
+    """The most urgent comes first."""
     return [each for each in node.findings if each.verdict is Verdict.FAIL and each.cause not in _BLAME_NO_ONE_NODE]
 
 
