@@ -10,7 +10,7 @@ from support.packages import environment, install, wheel
 from support.repository import snapshot
 
 from benchhound.builds.releases import Index
-from benchhound.judge import move_order
+from benchhound.judge.bisection import move_order
 from benchhound.workflows.bisect.targets import Releases
 
 CHECK = ("--command", "python -c 'import houndlib; assert houndlib.ANSWER == 42'")

@@ -11,9 +11,9 @@ from support.small_model import spoiling, unless_fp64
 
 from benchhound.benchmarks.models.running import fingerprint
 from benchhound.judge import fingerprints
+from benchhound.judge.bisection.observer import Observer
 from benchhound.judge.changes.criteria import Criteria
 from benchhound.judge.search import Answer, Build, Built, Search, Settings
-from benchhound.judge.signature import Observer
 from benchhound.plan import workloads
 from benchhound.record import Case, DeviceInfo, Inventory, Measurement, Outcome, Plan, Record
 from benchhound.store import summary

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from benchhound.judge.bisection.observer import Observer
 from benchhound.judge.search import Answer, Build, Built, Search, Settings
-from benchhound.judge.signature import Observer
 from benchhound.record import Case, DeviceInfo, Measurement, Outcome, Problem, Record, Workload
 
 BROKEN = Problem(Outcome.ERROR, "exception", "RuntimeError: no kernel")

@@ -1,6 +1,6 @@
 import pytest
 
-from benchhound.judge.signature import Observer
+from benchhound.judge.bisection.observer import Observer
 from benchhound.record import Case, DeviceInfo, Outcome, Problem, Record, Workload
 
 

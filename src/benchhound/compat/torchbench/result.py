@@ -9,7 +9,7 @@ from typing import Any
 
 from benchhound.compat.torchbench import test_bench, userbenchmark
 from benchhound.compat.torchbench.userbenchmark import Document
-from benchhound.judge.culprit import Bisection, Culprit, Side
+from benchhound.judge.bisection.culprit import Bisection, Culprit, Side
 from benchhound.record import OUTCOME, Outcome, Record
 from benchhound.report.bisection import live, phrases
 from benchhound.store.bisection import Entry

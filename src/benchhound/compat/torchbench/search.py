@@ -15,7 +15,7 @@ from benchhound.compat.torchbench.regression import Regression
 from benchhound.compat.torchbench.runner import Runner
 from benchhound.compat.torchbench.userbenchmark import Userbenchmark
 from benchhound.errors import InputError
-from benchhound.judge.culprit import Bisection, Culprit, Side
+from benchhound.judge.bisection.culprit import Bisection, Culprit, Side
 from benchhound.judge.search import Settings
 from benchhound.record import Launch, to_json
 from benchhound.store.bisection import BisectionDirectory, Question

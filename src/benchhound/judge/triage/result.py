@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchhound.judge.bisection.culprit import Bisection
 from benchhound.judge.changes import differences
 from benchhound.judge.changes.differences import Difference
 from benchhound.judge.changes.sides import Side
-from benchhound.judge.culprit import Bisection
 from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE, Attribution, Cause
 from benchhound.judge.verdict import Finding
 from benchhound.record import Inventory, Record

@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from benchhound.judge.culprit import Bisection, Culprit, Side
+from benchhound.judge.bisection.culprit import Bisection, Culprit, Side
 from benchhound.judge.search import Change
 from benchhound.record import SCHEMA
 from benchhound.report import as_json, html, markdown

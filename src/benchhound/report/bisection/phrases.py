@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from benchhound.judge.culprit import Bisection, Culprit, Side
+from benchhound.judge.bisection.culprit import Bisection, Culprit, Side
 from benchhound.judge.search import Change
 from benchhound.report import words
 from benchhound.report.bisection import live

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from markupsafe import Markup
 
-from benchhound.judge.culprit import Bisection, Trace
+from benchhound.judge.bisection.culprit import Bisection, Trace
 from benchhound.report import words
 from benchhound.report.bisection import live
 

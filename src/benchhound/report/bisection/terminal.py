@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from benchhound.judge.culprit import Bisection, Side
+from benchhound.judge.bisection.culprit import Bisection, Side
 from benchhound.report.bisection import live, phrases
 from benchhound.report.console import STYLES, line, open_console
 from benchhound.store.run_directory import REPORT

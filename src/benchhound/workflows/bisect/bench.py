@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchhound.builds.builder import Builder, BuildError, Candidate, remove
 from benchhound.errors import InputError
-from benchhound.judge.signature import Observer
+from benchhound.judge.bisection.observer import Observer
 from benchhound.node.wire import Job
 from benchhound.plan import cases, workloads
 from benchhound.record import Launch, Outcome, Record, Workload

@@ -8,7 +8,7 @@ from dataclasses import replace
 from benchhound.builds.builder import Candidate
 from benchhound.builds.commits import CommitBuilder
 from benchhound.builds.history import History
-from benchhound.judge.culprit import Culprit, alike, unexplained
+from benchhound.judge.bisection.culprit import Culprit, alike, unexplained
 from benchhound.report import words
 from benchhound.workflows.bisect.prober import Located, Prober, Searched, noted, within
 

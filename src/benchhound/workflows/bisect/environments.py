@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from benchhound.builds.builder import Candidate
 from benchhound.builds.mixtures import MixtureBuilder
-from benchhound.judge import move_order
-from benchhound.judge.culprit import Culprit, Side, unexplained
+from benchhound.judge.bisection import move_order
+from benchhound.judge.bisection.culprit import Culprit, Side, unexplained
 from benchhound.report import words
 from benchhound.workflows.bisect.prober import Prober, Searched, noted
 

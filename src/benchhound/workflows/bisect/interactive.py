@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from benchhound.builds.builder import Builder, Candidate
-from benchhound.judge.culprit import Culprit
+from benchhound.judge.bisection.culprit import Culprit
 from benchhound.judge.search import Built, Ran
 from benchhound.judge.search import Culprit as Step
 from benchhound.report.bisection import live

@@ -9,7 +9,7 @@ from hashlib import sha256
 from itertools import takewhile
 
 from benchhound.builds.builder import Builder, Candidate
-from benchhound.judge.culprit import Bisection, Culprit, Side, Trace
+from benchhound.judge.bisection.culprit import Bisection, Culprit, Side, Trace
 from benchhound.judge.search import Answer, Build, Built, Ran, Search, Settings
 from benchhound.judge.search import Culprit as Step
 from benchhound.judge.search.answer import Status

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from benchhound.builds.history import History
 from benchhound.builds.releases import ReleaseBuilder
-from benchhound.judge.culprit import Culprit, alike, unexplained
+from benchhound.judge.bisection.culprit import Culprit, alike, unexplained
 from benchhound.report import words
 from benchhound.workflows.bisect.commits import CommitSearch
 from benchhound.workflows.bisect.prober import Prober, Searched, noted, within

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from benchhound.builds.builder import remove
-from benchhound.judge.culprit import Bisection, Culprit
+from benchhound.judge.bisection.culprit import Bisection, Culprit
 from benchhound.report.bisection import files
 from benchhound.report.progress import Progress
 from benchhound.store.bisection import BUILDS, OBSERVATIONS, BisectionDirectory

@@ -16,7 +16,7 @@ from benchhound.builds.mixtures import MixtureBuilder
 from benchhound.builds.overlay import Environment
 from benchhound.builds.recipe import Recipe
 from benchhound.builds.releases import Index, ReleaseBuilder
-from benchhound.judge.culprit import Culprit
+from benchhound.judge.bisection.culprit import Culprit
 from benchhound.store.bisection import BUILDS, BisectionDirectory
 from benchhound.workflows.bisect import releases
 from benchhound.workflows.bisect.commits import CommitSearch

@@ -12,8 +12,8 @@ from typing import Any
 from benchhound.builds.mixtures import MixtureBuilder
 from benchhound.builds.overlay import Environment
 from benchhound.errors import InputError
+from benchhound.judge.bisection.culprit import Bisection, Culprit, Side
 from benchhound.judge.changes.sides import Subject
-from benchhound.judge.culprit import Bisection, Culprit, Side
 from benchhound.judge.search import Settings
 from benchhound.judge.triage.result import Combination
 from benchhound.plan import watched
