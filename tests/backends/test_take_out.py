@@ -10,6 +10,7 @@ ENDINGS = {
     "ok": None,
     "lost": Problem(Outcome.LOST, "node_lost", "Gone."),
     "raised": Problem(Outcome.ERROR, "exception", "KeyError."),
+    "bug": Problem(Outcome.ERROR, "benchhound_bug", "Oops."),
     "link": Problem(Outcome.ERROR, "bad_link", "Slow."),
     "wrong": Problem(Outcome.WRONG_ANSWER, "wrong_result", "Bad\x1b\x00 sum." + "x" * 500),
 }
@@ -38,7 +39,7 @@ class Scheduler:
     [
         ("ok lost raised wrong", ["n2", "n3"]),
         ("raised", ["n0"]),
-        ("ok link link", []),
+        ("ok link link bug", []),
         ("raised raised raised lost", []),
         ("raised wrong raised", ["n1"]),
     ],

@@ -10,7 +10,7 @@ from benchhound.judge.verdict import Finding, NodeVerdict, RunVerdict, Verdict
 
 _REASON_CHARACTERS = 200
 _TOO_MANY_TO_BELIEVE = 3
-_BLAME_NO_ONE_NODE = ("bad_link", "ambiguous_network")
+_BLAME_NO_ONE_NODE = ("bad_link", "ambiguous_network", "benchhound_bug")
 
 
 def failed_nodes(backend: Backend, verdict: RunVerdict, say: Callable[[str], None]) -> None:
@@ -23,7 +23,7 @@ def failed_nodes(backend: Backend, verdict: RunVerdict, say: Callable[[str], Non
             say("No node passed, so the work itself is suspect. Nodes with no hardware fault stay in service.")
     for node in failed:
         if not (own := _own_faults(node)):
-            say(f"{node.node} stays in service, since the fault in the network may not be its own.")
+            say(f"{node.node} stays in service, since the fault may not be its own.")
             continue
         try:
             say(backend.take_out(node.node, _reason(own[0])))
