@@ -8,7 +8,7 @@ from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import products
 from benchhound.benchmarks.loads import functions
 from benchhound.benchmarks.loads.functions import Call
-from benchhound.benchmarks.params.configs import Config, check_each, parse, whole_numbers
+from benchhound.benchmarks.params.configs import TIMING, Config, check_each, parse, whole_numbers
 from benchhound.node.device import Device
 
 _KEYS = ("m", "n", "k", "transa", "transb", "batchCount", "datatype", "use_tensor_core")
@@ -41,10 +41,7 @@ _TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
             "JSON objects with name, m, n, k, transa, transb, batchCount, datatype, use_tensor_core (19 built in).",
             str,
         ),
-        Param("num_warmup", None, "Untimed calls (a tenth of a second's worth).", int, minimum=0),
-        Param("num_steps", None, "Timed steps (0.3 s of them).", int, minimum=1),
-        Param("num_in_step", None, "Calls in a step (10 ms of them).", int, minimum=1),
-        Param("random_seed", 33931, "Seed of the inputs.", minimum=0),
+        *TIMING,
         Param("correctness", False, "Also report the check as metrics. It is always made."),
         Param("eps", None, "Largest relative error of a row (1e-4; half and tf32: 1e-2).", float, minimum=0),
         Param("random_data", False, "No effect: the inputs are always random."),

@@ -8,7 +8,7 @@ from benchhound import Context, Metric, Param, benchmark
 from benchhound.benchmarks import products
 from benchhound.benchmarks.loads import functions
 from benchhound.benchmarks.loads.functions import Call
-from benchhound.benchmarks.params.configs import Config, check_each, parse, whole_numbers
+from benchhound.benchmarks.params.configs import TIMING, Config, check_each, parse, whole_numbers
 from benchhound.node.device import Device
 
 _FORWARD, _DATA, _FILTER = (f"cudnnConvolution{way}" for way in ("Forward", "BackwardData", "BackwardFilter"))
@@ -30,10 +30,7 @@ _TOLERANCES = {"fp32": 5e-3, "tf32": 1e-1, "fp16": 1e-1}
             "tensorOp (18 built in). Other keys, algo among them, only go into the metric's name.",
             str,
         ),
-        Param("num_warmup", None, "Untimed calls (a tenth of a second's worth).", int, minimum=0),
-        Param("num_steps", None, "Timed steps (0.3 s of them).", int, minimum=1),
-        Param("num_in_step", None, "Calls in a step (10 ms of them).", int, minimum=1),
-        Param("random_seed", 33931, "Seed of the inputs.", minimum=0),
+        *TIMING,
         Param("enable_auto_algo", False, "Have cuDNN time its algorithms and take the fastest, instead of guessing."),
     ],
     metrics=[Metric("name_<config>_time", "µs", "lower")],

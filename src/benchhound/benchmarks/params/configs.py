@@ -1,4 +1,4 @@
-"""The JSON that describes calls to `cublas-function` and `cudnn-function`."""
+"""The calls of `cublas-function` and `cudnn-function`: the JSON that describes them, and how they are timed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,15 @@ import json
 from collections.abc import Collection
 from typing import Any, Callable
 
+from benchhound import Param
+
 Config = dict[str, Any]
+TIMING = [
+    Param("num_warmup", None, "Untimed calls (a tenth of a second's worth).", int, minimum=0),
+    Param("num_steps", None, "Timed steps (0.3 s of them).", int, minimum=1),
+    Param("num_in_step", None, "Calls in a step (10 ms of them).", int, minimum=1),
+    Param("random_seed", 33931, "Seed of the inputs.", minimum=0),
+]
 
 
 def parse(text: str) -> list[Config]:
