@@ -20,6 +20,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Tests share the cores, and threads that spin while they wait would starve one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# With this set, each of a search's many processes would compile the node's code again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
