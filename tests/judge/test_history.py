@@ -1,6 +1,7 @@
 import json
 import shlex
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from support.builds import key, processes, side, write_metrics, write_run
 
 from benchhound.errors import InputError
+from benchhound.judge.changes import segments
 from benchhound.judge.changes.criteria import Criteria
 from benchhound.judge.changes.history import follow
 from benchhound.report.changes import timeline
@@ -208,3 +210,13 @@ def test_a_torchbench_key_becomes_a_workload_that_run_accepts(hound):
     (case,) = hound("run", *command[10:-2], "--dry-run", "--json").json["cases"]
     assert (case["benchmark"], case["device"]) == ("hf_Bert", "cuda")
     assert {"bs": 8, "precision": "bf16", "compile": True}.items() <= case["parameters"].items()
+
+
+def test_a_long_series_takes_memory_in_proportion_and_keeps_its_steps():
+    values = np.random.default_rng(0).normal(0, 0.01, 5000) + np.repeat([0, 0.06, 0], [700, 3000, 1300])
+    tracemalloc.start()
+    moves = segments.fit(values, 1e-4).moves
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [(move.shape, move.after) for move in moves] == [("step", 700), ("step", 3700)]
+    assert peak < 2000 * len(values)

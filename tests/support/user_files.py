@@ -29,7 +29,7 @@ superbench:
     slow:
       function: variance
       criteria: lambda x:x<-0.05
-      categories: Счёт 計算
+      categories: Счёт 計算 🔥
       store: false
       metrics:
         - gemm-flops/fp32_flops

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,7 @@ from benchhound.node import text as encodings
 
 MOST_CHARACTERS = 32 << 20  # in a file that is read whole, and in a line of one that is not
 
+_PIECE = 1 << 16
 _ARCHIVES = {
     b"\x1f\x8b": "zcat",
     b"\xfd7zXZ": "xzcat",
@@ -36,7 +38,9 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[]}}])")
 def read(path: Path, kind: str, most: int = MOST_CHARACTERS) -> str:
     """`kind` is what the file should be, as in "a rule file"."""
     with _opened(path) as file:
-        return _tidy(within(file.read(most + 1), str(path), kind, most))
+        # In pieces, since asking for `most` at once would allocate as much for the smallest file.
+        text = "".join(islice(iter(lambda: file.read(_PIECE), ""), most // _PIECE + 1))
+    return _tidy(within(text, str(path), kind, most))
 
 
 def lines(path: Path, kind: str) -> Iterator[tuple[int, str]]:

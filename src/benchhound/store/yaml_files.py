@@ -41,6 +41,10 @@ class _Loader(yaml.SafeLoader):
         _measure(node, {}, 1, self.most_values)
         return super().construct_document(node)
 
+    def construct_scalar(self, node: Any) -> str:
+        """JSON escapes an emoji as two halves, which are joined here. One half alone is an error."""
+        return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+
     def construct_number(self, node: yaml.ScalarNode) -> Any:
         if ":" in node.value:  # a range such as 1:8, which YAML 1.1 reads in base 60
             return node.value

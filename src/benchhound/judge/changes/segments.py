@@ -26,6 +26,7 @@ _MOST_SPIKES = 0.12
 _LEAST_NOISE = 1e-3
 _SLOPE_PRICES = (0.6, 1.2)  # of a segment's price: for a long slope, and for a short one, which a step can mimic
 _LONG_SLOPE = 50
+_BLOCK, _OPEN_STARTS = 64, 256  # so a series of up to 320 values is cut exactly
 _PLAUSIBLE = 2 * math.log(10)  # a step may be anywhere that is a tenth as likely as its best place
 
 
@@ -61,14 +62,14 @@ def fit(values: Floats, chance: float) -> Fit:
     spikes, noise = _spikes(values)
     kept = np.flatnonzero(~spikes)
     series = values[kept]
-    level_costs, slope_costs = _costs(series - np.median(series))
+    sums = _running_sums(series - np.median(series))
     places = max(1, len(series) - 2 * LASTING + 1)
     segments: list[_Segment] = []
     noise *= 0.7  # a step that the first cut misses would pass for noise from then on
     for _ in range(4):  # the noise decides the segments, and the segments show the noise
         freedom = max(2, len(series) - max(2, len(segments) + sum(each.sloping for each in segments)))
         critical = -float(stdtrit(freedom, chance / 2 / places))
-        previous, segments = segments, _partition(level_costs, slope_costs, (critical * noise) ** 2)
+        previous, segments = segments, _partition(sums, (critical * noise) ** 2)
         fitted = np.concatenate([_line(series, each) for each in segments])
         if segments == previous:
             break
@@ -122,40 +123,45 @@ def _off_the_median(values: Floats, limit: float) -> NDArray[np.bool_]:
     return off
 
 
-def _costs(series: Floats) -> tuple[Floats, Floats]:
-    """The squared error of a level, and of a line, through `series[start:stop]`, indexed [stop, start]."""
-    edges = np.arange(len(series) + 1.0)
+def _running_sums(series: Floats) -> Floats:
+    """Of the values, their squares, and their products with their positions. Each row starts with zero."""
+    terms = np.stack([series, series**2, series * np.arange(len(series))])
+    return np.concatenate([np.zeros((3, 1)), np.cumsum(terms, axis=1)], axis=1)
 
-    def sums(terms: Floats) -> Floats:
-        running = np.concatenate([[0.0], np.cumsum(terms)])
-        return np.asarray(np.subtract.outer(running, running))
 
-    length = np.subtract.outer(edges, edges)
+def _costs(sums: Floats, stops: NDArray[np.intp], starts: NDArray[np.intp], price: float) -> tuple[Floats, Floats]:
+    """The squared error of a level, and of a line with its price, from start to stop, indexed [stop, start]."""
+    total, squares, products = (np.subtract.outer(running[stops], running[starts]) for running in sums)
+    length = np.subtract.outer(stops, starts).astype(np.float64)
     count = np.maximum(length, 2)
-    total = sums(series)
-    level = sums(series**2) - total**2 / count
-    moment = sums(series * edges[:-1]) - total * (np.add.outer(edges, edges) - 1) / 2
+    level = squares - total**2 / count
+    moment = products - total * (np.add.outer(stops, starts) - 1) / 2
     line = level - moment**2 / (count * (count**2 - 1) / 12)
+    line += price * np.minimum(_SLOPE_PRICES[0] * np.maximum(1, _LONG_SLOPE / count), _SLOPE_PRICES[1])
     return np.where(length < LASTING, np.inf, level), np.where(length < _SHORTEST_SLOPE, np.inf, line)
 
 
-def _partition(level_costs: Floats, slope_costs: Floats, price: float) -> list[_Segment]:
-    edges = np.arange(len(level_costs))
-    lengths = np.maximum(1, np.subtract.outer(edges, edges))
-    slope_costs = slope_costs + price * np.minimum(
-        _SLOPE_PRICES[0] * np.maximum(1, _LONG_SLOPE / lengths), _SLOPE_PRICES[1]
-    )
-    costs = np.minimum(level_costs, slope_costs) + price
-    best, starts = np.zeros(len(costs)), [0]
-    for stop in range(1, len(costs)):
-        totals = best[:stop] + costs[stop, :stop]
-        starts.append(int(totals.argmin()))
-        best[stop] = totals[starts[-1]]
-    segments, stop = [], len(costs) - 1
+def _partition(sums: Floats, price: float) -> list[_Segment]:
+    """After each block, only the likeliest starts of the open segment are kept, which makes the work linear."""
+    size = sums.shape[1]
+    best = np.zeros(size)
+    ending = [(0, False)]  # at each stop, the best last segment's start and whether it slopes
+    starts = np.zeros(1, np.intp)
+    for first in range(1, size, _BLOCK):
+        stops = np.arange(first, min(first + _BLOCK, size))
+        starts = np.concatenate([starts, stops])
+        level, line = _costs(sums, stops, starts, price)
+        for row, costs in enumerate(np.minimum(level, line) + price):
+            totals = best[starts] + costs
+            choice = totals.argmin()
+            best[first + row] = totals[choice]
+            ending.append((int(starts[choice]), bool(line[row, choice] < level[row, choice])))
+        totals[-_SHORTEST_SLOPE:] = -np.inf  # too recent to be judged
+        starts = np.sort(starts[np.argsort(totals, kind="stable")[: _OPEN_STARTS + 1]])
+    segments, stop = [], size - 1
     while stop:
-        start = starts[stop]
-        sloping = slope_costs[stop, start] < level_costs[stop, start]
-        segments.append(_Segment(start, stop, bool(sloping)))
+        start, sloping = ending[stop]
+        segments.append(_Segment(start, stop, sloping))
         stop = start
     return segments[::-1]
 
