@@ -45,8 +45,8 @@ def test_all_that_travels_compiles_and_what_needs_no_package_imports(python, tmp
     assert version == [3, 9]
     assert "torch" in lacking.values()
     assert set(lacking.values()) <= {None, "torch", "transformers", "torchvision", "timm", "diffusers", "triton"}
-    for name in ("node.agent", "node.keeper", "node.worker", "node.monitor", "benchmarks.health.gpu_health"):
-        assert lacking[f"benchhound.{name}"] is None
+    imported = {name.rpartition(".")[2] for name, package in lacking.items() if not package}
+    assert imported >= {"agent", "keeper", "worker", "monitor", "gpu_health"}
 
 
 def test_the_agent_and_keeper_see_each_ending(hound, python):
