@@ -81,8 +81,7 @@ def simulate(fault, trials, seed):
     for cause, planted in PLANTED.items():
         for _ in range(trials):
             result, rounds = triage(fault(rng, planted))
-            is_open = cause in result.possible or not (result.symptoms or result.settled)
-            counts["right" if result.cause == cause else "open" if is_open else "wrong"] += 1
+            counts["right" if result.possible == [cause] else "open" if cause in result.possible else "wrong"] += 1
             counts["rounds"] += rounds
     return {name: counts[name] / trials / len(PLANTED) for name in ("right", "open", "wrong", "rounds")}
 

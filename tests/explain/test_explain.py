@@ -63,6 +63,7 @@ LINES = {
     "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-01-01T00:00:00 DUE TO TIME LIMIT ***": "scheduler",
     "RuntimeError: CUDA error: an illegal memory access was encountered": "illegal_access",
     "RuntimeError: CUDA error: unspecified launch failure": "device_error",
+    "RuntimeError: DataLoader worker (pid 5) is killed by signal: Segmentation fault.": "signal",
     WATCHDOG: "collective_timeout",
     "DistStoreError: Timed out after 601 seconds waiting for clients. 1/2 clients joined.": "rendezvous",
     PEER: "peer_gone",
@@ -105,7 +106,7 @@ def test_what_is_unknown_or_was_handled_gets_no_guess(text):
 
 
 def test_the_first_real_cause_comes_before_its_victims():
-    assert names(PEER, WATCHDOG, NO_MEMORY, HANDLE) == [
+    assert names(PEER, WATCHDOG, HANDLE, NO_MEMORY) == [
         *("out_of_memory", "no_memory_for_handle", "collective_timeout", "peer_gone")
     ]
     assert names("RuntimeError: CUDA error: device-side assert triggered", HANDLE)[0] == "bad_index"
@@ -153,7 +154,7 @@ def test_logs_that_cannot_be_read_say_why(tmp_path, capsys):
 
 
 @settings(max_examples=60)
-@given(st.lists(st.sampled_from([*LINES, *HARMLESS, "İ" * 900]) | st.text(), max_size=20), st.data())
+@given(st.lists(st.sampled_from([*LINES, *HARMLESS, "İ" * 900, "loss: 1.25"]) | st.text(), max_size=20), st.data())
 def test_where_the_chunks_are_cut_changes_nothing(lines, data):
     whole = "\n".join(lines).encode()
     cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(whole)), max_size=30))), len(whole)]

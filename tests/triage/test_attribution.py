@@ -7,10 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchhound.judge.changes.sides import Subject
+from benchhound.judge.changes.criteria import Criteria
+from benchhound.judge.changes.sides import Definition, Side, Subject
 from benchhound.judge.changes.statuses import Standing, Status
-from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE, obstacle
-from benchhound.record import DeviceInfo, Outcome, Record
+from benchhound.judge.triage import blame
+from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE, attribute, obstacle
+from benchhound.judge.triage.result import Combination, Triage
+from benchhound.record import DeviceInfo, Outcome, Record, Workload
+from benchhound.report.triage import headline
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 from triage_accuracy import BUDGET, FAULTS, simulate, triage
@@ -83,5 +87,57 @@ def test_a_missing_file_is_an_obstacle_unless_it_is_the_fault():
         return Record("case", "command", "n", DeviceInfo("cpu"), Outcome.ERROR if cause else Outcome.OK, cause=cause)
 
     missing, crash, passed = record("missing_file"), record("signal"), record("")
+    assert obstacle([record("torch_without_gpu")], [crash])  # a build that is too old for the other node's GPUs
     assert obstacle([missing], [crash]) and obstacle([crash], [passed])
     assert not (obstacle([missing], [missing]) or obstacle([crash], [missing]) or obstacle([passed, missing], [crash]))
+
+
+JOB, TIME = Subject("job", "job"), Subject("job/time", "job", "time", better="lower")
+
+
+def judged(good, node, software, bad, criteria=None, work=None):
+    """Each is what one combination gave in every one of five rounds."""
+    sides = {
+        name: Side(
+            name,
+            {subject: dict.fromkeys(range(5), value) for subject, value in own.items()},
+            definitions={"job": Definition({}, (work or {}).get(name, {}))},
+            workloads=[Workload("job")],
+        )
+        for name, own in zip(NAMES, (good, node, software, bad), strict=True)
+    }
+    return attribute(sides, (NODE, SOFTWARE), criteria or Criteria(), looks=1)
+
+
+def test_a_node_that_lost_a_gpu_is_no_healthy_node():
+    four, three = ({Subject(f"job:{at}", "job", None, "", str(at)): OK for at in range(count)} for count in (4, 3))
+    found = judged(four, three, four, three)
+    assert found.possible == ["node"]
+    ran = [Record("", "job", "n", DeviceInfo(f"GPU-{at}", "cuda", at), Outcome.OK) for at in range(3)]
+    (finding,) = blame.findings([each.whole for each in found.symptoms], ran, "follows_node", "bad")
+    assert (finding.cause, finding.device) == ("gpu_missing", None) and "3 of the 4 GPUs" in finding.message
+
+
+def test_a_job_that_exits_well_without_its_result_is_a_symptom():
+    whole, silent = {JOB: OK, TIME: 1.0}, {JOB: OK}
+    assert judged(whole, whole, silent, silent).possible == ["software"]
+
+
+@pytest.mark.parametrize("values", [(50.0, 70.0), (Status(Standing.NEUTRAL, "a"), Status(Standing.NEUTRAL, "b"))])
+def test_what_only_describes_a_node_does_not_accuse_it_unless_it_is_asked_for(values):
+    about = Subject("job/about", "job", "about")
+    runs = [{JOB: OK, TIME: time, about: value} for time in (1.0, 2.0) for value in values]
+    assert judged(*runs).possible == ["software"]
+    assert judged(*runs, Criteria(["time", "about"])).possible == ["both"]
+
+
+def test_different_work_is_not_called_a_pass():
+    runs = [{JOB: OK, TIME: time} for time in (1.0, 1.0, 2.0, 2.0)]
+    found = judged(*runs, work={name: {"batch_size": 4 if name == BAD else 8} for name in NAMES})
+    said = headline(Triage(Path(), dict.fromkeys(NAMES, Combination("n", "")), (NODE, SOFTWARE), found))
+    assert "batch_size is 8 and 4" in said and len(found.possible) == 5
+
+
+def test_a_failure_too_rare_to_place_rules_out_no_cause():
+    found, _ = triage({name: {JOB: [FAILED if name == BAD else OK, *[OK] * (BUDGET - 1)]} for name in NAMES})
+    assert (found.cause, len(found.possible)) == ("not_reproduced", 5)

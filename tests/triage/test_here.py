@@ -1,5 +1,6 @@
 """What needs no second host: the flags, and the stages that follow the decision."""
 
+import os
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 from benchhound.cli.triage import triage
 from benchhound.errors import InputError
 from benchhound.judge.triage.result import Combination
+from benchhound.node import inventory
 from benchhound.plan import workloads
 from benchhound.record import Inventory
 from benchhound.report.progress import Progress
@@ -87,3 +89,14 @@ def test_environments_out_of_reach_give_candidates_and_no_culprit(tmp_path):
     found = software.examine(ends, (Where(), Where()), None, [], software.Search(), tmp_path, Progress())
     (culprit,) = found.culprits
     assert (found.status, culprit.id, [each.id for each in culprit.candidates]) == ("inconclusive", None, ["b==2"])
+
+
+def test_the_variables_that_are_shown_hold_no_secret(monkeypatch):
+    shown = {"NCCL_IB_PKEY": "3", "TORCH_CACHE_BYPASS": "1"}
+    hidden = dict.fromkeys(["NVIDIA_API_KEY", "NVIDIA_api_token", "NVIDIA_NGC_PAT", "CUDA_MIRROR_PWD"], "hunter2")
+    urls = {"PYTORCH_INDEX": "https://me:hunter@2@a.invalid/whl", "CUDA_REPO": "https://a.invalid/x?sig=hunter2"}
+    monkeypatch.setattr(os, "environ", shown | hidden | urls)
+    assert inventory._variables() == shown | {
+        "PYTORCH_INDEX": "https://...@a.invalid/whl",
+        "CUDA_REPO": "https://a.invalid/x?...",
+    }

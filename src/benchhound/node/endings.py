@@ -99,7 +99,13 @@ def from_exit(status: int, output: Output, is_command: bool, oom_killer_ran: boo
 def explained(problem: Problem, found: clues.Clues, is_command: bool) -> Problem:
     """With the cause that `benchhound explain` gives for the case's log."""
     first = next(iter(found.causes), None)
-    if not first or problem.cause not in (*_UNEXPLAINED, first.cause):
+    if not first:
+        return problem
+    # The loader exits as a shell does for a missing program, and a GPU that is lost has no memory to give.
+    knows_better = (problem.cause, first.cause) == ("missing_file", "broken_package") or (
+        problem.cause == "out_of_memory" and first.rank is Rank.HARDWARE
+    )
+    if problem.cause not in (*_UNEXPLAINED, first.cause) and not knows_better:
         return problem
     # Where benchhound started or stopped the ranks, it knows more than those that lost their peer.
     if first.rank >= Rank.UNKNOWN and (not is_command or problem.outcome is Outcome.TIMED_OUT):

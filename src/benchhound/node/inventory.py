@@ -19,7 +19,8 @@ from benchhound.node.gpus import amdgpu, cuda_driver, nvml, sensors
 from benchhound.record import DeviceInfo, Outcome
 
 _RELEVANT = re.compile(r"(NVIDIA|CUDA|CUBLAS|CUDNN|NCCL|RCCL|HIP|ROCR|HSA|PYTORCH|TORCH|OMP|MKL)_")
-_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
+_SECRET = re.compile(r"TOKEN|SECRET|(?<!BY)PASS|(?<!_P)KEY|CRED|AUTH|_(PAT|PWD|JWT|COOKIE|WEBHOOK)(_|$)", re.I)
+_SECRET_IN_A_URL = re.compile(r"(?<=://)[^\s/]*(?=@)|(?<=\?)\S*=\S*")
 
 
 def discover(ctx: Context, may_import_torch: bool = True, needs: Iterable[str] = ()) -> None:
@@ -167,4 +168,8 @@ def _packages() -> dict[str, str]:
 
 
 def _variables() -> dict[str, str]:
-    return {k: v for k, v in sorted(os.environ.items()) if _RELEVANT.match(k) and not _SECRET.search(k)}
+    return {
+        name: _SECRET_IN_A_URL.sub("...", value)
+        for name, value in sorted(os.environ.items())
+        if _RELEVANT.match(name) and not _SECRET.search(name)
+    }

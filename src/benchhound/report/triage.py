@@ -8,7 +8,7 @@ from typing import Any
 from benchhound.judge.changes import statuses
 from benchhound.judge.changes.comparison import typical
 from benchhound.judge.changes.sides import Subject
-from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE
+from benchhound.judge.triage.attribution import BAD, GOOD, NODE, SOFTWARE, is_harm
 from benchhound.judge.triage.result import Combination, Triage
 from benchhound.judge.verdict import Verdict
 from benchhound.record import SCHEMA, Outcome
@@ -83,13 +83,21 @@ def headline(result: Triage) -> str:
         name = GOOD if result.combinations[GOOD].problem else BAD
         return f"The {name} place could not be run. {result.combinations[name].problem}"
     if not found.symptoms:
+        if unlike := found.whole.not_comparable:
+            fields = ", ".join(f"{each.field} is {each.good} and {each.bad}" for each in unlike)
+            return f"The two places did different work, so they cannot be compared: {fields}."
         if not found.settled:
             return "No difference was shown, but the runs are too noisy to rule one out. Raise --repeat."
         if found.whole.of_kind("failing"):
             return "The good place fails as the bad one does."
         said = f"The bad place is no worse than the good one, ignoring changes under {100 * found.whole.threshold:g}%."
         has_numbers = any(each.delta is not None for each in found.whole.metrics)
-        return said if has_numbers else "The bad place passes too. To judge a command's speed, add --metric wall_time."
+        if has_numbers:
+            return said
+        return (
+            f"The bad place passed in all {_rounds(result)} rounds, which does not rule out a rare failure. "
+            "To judge a command's speed, add --metric wall_time."
+        )
     unrun = any(each.problem for each in result.combinations.values())
     why = "a combination could not be run" if unrun else "the runs are too noisy (raise --repeat)"
     if not found.cause:
@@ -104,9 +112,12 @@ def describe(result: Triage) -> Document:
     sections += [*_findings(result), *_culprits(result)]
     verdict = Verdict.FAIL if result.is_found else Verdict.INCONCLUSIVE
     answer = (result.cause or "could not tell").replace("_", " ")
-    rounds = 1 + max((each.repeat for each in result.combinations[GOOD].records), default=-1)
-    facts = [f"{words.plural(rounds, 'round')}, each in a new order.", *filter(None, [result.checked])]
+    facts = [f"{words.plural(_rounds(result), 'round')}, each in a new order.", *filter(None, [result.checked])]
     return Document("triage", verdict, headline(result), facts, sections, answer)
+
+
+def _rounds(result: Triage) -> int:
+    return 1 + max((each.repeat for each in result.combinations[GOOD].records), default=-1)
 
 
 def _subjects(result: Triage) -> list[Subject]:
@@ -137,6 +148,12 @@ def _combinations(result: Triage) -> Section:
             notes.append(f"{each.software} on {each.node} {said}")
     worse = [each.whole for each in result.attribution.symptoms] if result.attribution else []
     notes += phrases.undirected(each.subject for each in worse if each.delta is not None)
+    notes += [f"{each.metric} has no result in the bad place." for each in worse if each.kind == "missing"]
+    notes += [
+        f"{each.metric} is a word, so any change counts. If it only describes the place, choose another with --metric."
+        for each in worse
+        if isinstance(each.bad, str) and each.kind != "missing" and not is_harm(each)
+    ]
     return Section("Combinations", None, ("software", "node", "passed", *map(phrases.label, subjects)), rows, notes)
 
 

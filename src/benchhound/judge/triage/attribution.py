@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from benchhound.judge import fingerprints
 from benchhound.judge.changes import statuses, stopping
 from benchhound.judge.changes.comparison import Compared, Comparison, compare_sides
 from benchhound.judge.changes.criteria import Criteria
@@ -37,7 +38,7 @@ _CAUSES: dict[tuple[bool, bool], Cause] = {
 _MINOR = 0.25  # a share of the whole change that is too small to be its cause...
 _NEVER_MINOR = math.log1p(0.10)  # ...unless it is this large itself
 _DOUBT = 0.005  # that one combination fails more often than another by chance; five runs out of five just meet it
-_NOT_SET_UP = {"missing_file", "missing_package", "permission_denied"}
+_NOT_SET_UP = {"missing_file", "missing_package", "broken_package", "torch_without_gpu", "permission_denied"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Attribution:
     whole: Comparison
     symptoms: list[Symptom]
     settled: bool  # more runs would tell no more
+    conceivable: tuple[Cause, ...] = tuple(_CAUSES.values())  # given what was varied
 
     @property
     def node(self) -> Answer:
@@ -65,7 +67,8 @@ class Attribution:
     def possible(self) -> list[Cause]:
         """The causes that the runs leave open."""
         if not self.symptoms:
-            return ["not_reproduced"]
+            is_ruled_out = self.settled and not self.whole.not_comparable
+            return [*([] if is_ruled_out else self.conceivable), "not_reproduced"]
         return [
             cause
             for (node, software), cause in _CAUSES.items()
@@ -75,8 +78,8 @@ class Attribution:
     @property
     def cause(self) -> Cause | None:
         """What is shown to be at fault is named, even where the other could not be cleared."""
-        if len(self.possible) == 1:
-            return self.possible[0]
+        if len(self.possible) == 1 or not self.symptoms:
+            return self.possible[-1]
         return "node" if self.node else "software" if self.software else None
 
 
@@ -89,21 +92,25 @@ def attribute(sides: Mapping[str, Side], varied: Collection[str], criteria: Crit
     criteria = replace(criteria, threshold=threshold, vary=MAY_VARY)
     whole = compare_sides(sides[GOOD], sides[BAD], criteria, looks)
     # Where the good place fails too, only the bad one's failing more often can be a symptom.
-    worse = whole.of_kind("regression")
+    worse = whole.of_kind("regression", "missing")
     worse += [each for each in whole.of_kind("failing") if not all(_failed(each.subject, sides[GOOD]))]
-    seen = _major([each for each in worse if _is_number(each) or _more_often(each, sides[GOOD], sides[BAD])])
+    seen = [each for each in worse if _is_measured(each) or _more_often(each, sides[GOOD], sides[BAD])]
+    seen = _major([each for each in seen if criteria.metrics or is_harm(each)] or seen)
     if not seen:
-        return Attribution(whole, [], settled=not worse and not stopping.open_benchmarks(whole, None))
+        settled = not worse and not stopping.open_benchmarks(whole, None)
+        if len(varied) == 1:
+            return Attribution(whole, [], settled, (_CAUSES[NODE in varied, SOFTWARE in varied],))
+        return Attribution(whole, [], settled)
     if len(varied) == 1:
         return Attribution(whole, [Symptom(each, NODE in varied, SOFTWARE in varied) for each in seen], settled=True)
 
-    narrowed = _directed([each for each in seen if _is_number(each)], criteria)
+    narrowed = _directed([each for each in seen if _is_measured(each)], criteria)
     parts = {
         name: {each.subject: each for each in compare_sides(sides[GOOD], sides[name], narrowed, looks).metrics}
         for name in (NODE, SOFTWARE)
         if name in sides
     }
-    symptoms = [_of_number(each, parts) if _is_number(each) else _of_status(each, sides) for each in seen]
+    symptoms = [_of_number(each, parts) if _is_measured(each) else _of_status(each, sides) for each in seen]
     result = Attribution(whole, symptoms, settled=False)
     answers = {NODE: result.node, SOFTWARE: result.software}
     return replace(result, settled=all(answers[name] is not None for name in parts))
@@ -122,6 +129,20 @@ def obstacle(records: Sequence[Record], at_the_bad_place: Sequence[Record]) -> R
 
 def _is_number(compared: Compared) -> bool:
     return isinstance(compared.good, float) and isinstance(compared.bad, float)
+
+
+def _is_measured(compared: Compared) -> bool:
+    """As opposed to counted, run by run."""
+    return _is_number(compared) and compared.kind != "missing"
+
+
+def is_harm(worse: Compared) -> bool:
+    """Any other change may only describe the place, as a version or a temperature does."""
+    if worse.subject.is_outcome or worse.subject.name == fingerprints.METRIC:
+        return True
+    if isinstance(worse.bad, str):
+        return statuses.of_text(worse.bad).standing is Standing.FAILED
+    return _is_measured(worse) and worse.subject.better is not None
 
 
 def _size(fraction: float | None) -> float:
@@ -177,6 +198,8 @@ def _more_often(whole: Compared, good: Side, other: Side) -> bool:
 
 def _hits(whole: Compared, good: Side, other: Side) -> list[bool]:
     """For each run, whether it failed, or gave a word that the good place never gives."""
+    if whole.kind == "missing":
+        return _lacks(whole.subject, other)
     usual = good.values.get(whole.subject, {}).values()
     words = {each.gist for each in usual if isinstance(each, Status)}
     always_fails = all(_failed(whole.subject, good))
@@ -187,6 +210,16 @@ def _hits(whole: Compared, good: Side, other: Side) -> list[bool]:
         for each in other.values.get(whole.subject, {}).values()
         if statuses.standing(each) is not Standing.ABSENT
     ]
+
+
+def _lacks(subject: Subject, side: Side) -> list[bool]:
+    """For each round in which the work did not just fail, whether this GPU or metric was left out."""
+    outcomes = [own for each, own in side.values.items() if each.is_outcome and each.work == subject.work]
+    if not subject.is_outcome:
+        outcomes = [side.values.get(subject.outcome, {})]
+    passed = {at for own in outcomes for at, each in own.items() if statuses.standing(each) is not Standing.FAILED}
+    own = side.values.get(subject, {})
+    return [at not in own or statuses.standing(own[at]) is Standing.ABSENT for at in sorted(passed)]
 
 
 def _failed(subject: Subject, side: Side) -> list[bool]:

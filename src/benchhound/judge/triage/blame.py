@@ -40,13 +40,26 @@ def findings(worse: Iterable[Compared], records: Sequence[Record], cause: str, r
             if record.benchmark == subject.benchmark and (subject.is_outcome or subject.name in record.metrics)
         ]
         gpus = {sides.position(record.device) for record in ran if record.device.is_gpu}
-        if subject.device and gpus - {each.subject.device for each in own}:
+        if own[0].kind == "missing":
+            found.append(_absence(own, gpus, cause))
+        elif subject.device and gpus - {each.subject.device for each in own}:
             for each in own:
                 there = [record for record in ran if sides.position(record.device) == each.subject.device]
                 found += [replace(_finding(each, there, cause, run), device=there[0].device)] if there else []
         elif ran:
             found.append(_finding(own[0], ran, cause, run))
     return found
+
+
+def _absence(missing: Sequence[Compared], gpus: set[str], cause: str) -> Finding:
+    """The numbers close up when a GPU is gone, so they do not say which it is."""
+    subject = missing[0].subject
+    lost = {each.subject.device for each in missing if each.subject.device} - gpus
+    if subject.is_outcome and lost:
+        message = f"It ran on {len(gpus)} of the {len(gpus | lost)} GPUs that the good node has."
+        return expected.finding(Verdict.FAIL, "gpu_missing", subject.benchmark or "", message)
+    metric = "/".join(filter(None, (subject.benchmark, subject.name)))
+    return expected.finding(Verdict.FAIL, cause, metric, f"{metric} has a result on the good node, and none here.")
 
 
 def _finding(worse: Compared, records: Sequence[Record], cause: str, run: str) -> Finding:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchhound.node.logs import signatures
 from benchhound.node.logs.signatures import NO_HANDLE, Rank
@@ -14,6 +14,10 @@ _MOST_CLUES = 100
 _MEMORY_KEY = "mib / "
 _MEMORY = re.compile(r"\b(\d{1,9})MiB / +([1-9]\d{0,8})MiB")  # as nvidia-smi's table has it
 _KEYS = [key.encode() for key in (*signatures.KEYS, _MEMORY_KEY)]
+# As trainers log a step. A whole number is more often a setting or a line of source.
+_STEP, _STEP_BYTES = re.compile(rb"loss['\"]?(?:: {1,3}|=| )\d{1,4}\.\d\d"), 16
+_RANK = re.compile(r"\[rank(\d{1,5})\]:")
+_SAID_BY_VICTIMS = ("collective_timeout", "rendezvous", "peer_gone", "ib_retries")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -42,48 +46,107 @@ def in_text(text: str) -> Clues:
 
 def scan(chunks: Iterable[bytes]) -> Clues:
     """The chunks are UTF-8, cut anywhere."""
-    found: dict[str, Clue] = {}
-    fullest, counted, lines = (-1, 1), 0, 0
-    for lines, text in _candidates(chunks):
-        for used, total in ((int(used), int(total)) for used, total in _MEMORY.findall(text)):
-            fullest = max(fullest, (used, total), key=lambda reading: reading[0] / reading[1])
-        signature = signatures.of_line(text) if text else None
-        if not signature:
-            continue
-        if clue := found.get(signature.meaning):
-            clue.count += counted != lines
-        elif len(found) < _MOST_CLUES or signature.rank < min(clue.rank for clue in found.values()):
-            found[signature.meaning] = Clue(
-                signature.cause, signature.meaning, signature.rank, text, lines, signature.next_step
-            )
-        counted = lines
-    for clue in found.values():
-        if clue.cause == NO_HANDLE and fullest[0] >= 0:
-            clue.readings = f"The fullest GPU had {fullest[0]:,} of {fullest[1]:,} MiB in use."
-    warnings = [clue for clue in found.values() if clue.rank is Rank.WARNING]
-    return Clues(_in_order([clue for clue in found.values() if clue.rank is not Rank.WARNING]), warnings, lines)
+    reading, lines = _Reading(), 0
+    for lines, text, after_a_step in _candidates(chunks):
+        if after_a_step:
+            reading.went_on()
+        if text:
+            reading.add(lines, text)
+    return reading.result(lines)
 
 
-def _in_order(found: list[Clue]) -> list[Clue]:
-    known = sorted((clue for clue in found if clue.rank is not Rank.UNKNOWN), key=lambda clue: (clue.rank, clue.line))
-    only_victims = bool(known) and known[0].rank >= Rank.WAITING
-    return [clue for clue in found if clue.rank is Rank.UNKNOWN and only_victims and clue.line < known[0].line] + known
+class _Reading:
+    def __init__(self) -> None:
+        self._found: dict[str, Clue] = {}
+        self._survived: list[Clue] = []
+        self._exceptions: dict[str, Clue] = {}  # each rank's first. Torch labels only those that end the process.
+        self._victims: set[str] = set()
+        self._fullest = (-1, 1)
+        self._counted = 0
+        self._has_trained = False
+
+    def add(self, line: int, text: str) -> None:
+        for used, total in _MEMORY.findall(text):
+            self._fullest = max(self._fullest, (int(used), int(total)), key=lambda each: each[0] / each[1])
+        if not (signature := signatures.of_line(text)):
+            return
+        new = Clue(signature.cause, signature.meaning, signature.rank, text, line, signature.next_step)
+        label, found = _label(text), self._found
+        if new.rank is Rank.UNKNOWN:
+            if len(self._exceptions) < _MOST_CLUES and label not in self._victims:
+                self._exceptions.setdefault(label, new)
+            return
+        if _is_victim(new):
+            self._victims.add(label)
+        if clue := found.get(new.meaning):
+            clue.count += self._counted != line
+            clue.rank = min(clue.rank, new.rank)
+        elif len(found) < _MOST_CLUES or new.rank < min(clue.rank for clue in found.values()):
+            found[new.meaning] = new
+        self._counted = line
+
+    def went_on(self) -> None:
+        """A step of training was logged, so the job survived what came before."""
+        if not self._victims:
+            self._exceptions.pop("", None)
+        if not self._has_trained:
+            early = [clue for clue in self._found.values() if clue.rank is Rank.START and not _label(clue.evidence)]
+            self._survived = [replace(self._found.pop(clue.meaning), rank=Rank.WARNING) for clue in early]
+        self._has_trained = True
+
+    def result(self, lines: int) -> Clues:
+        found = sorted(self._found.values(), key=lambda clue: (clue.rank, clue.line))
+        for clue in found:
+            if clue.cause == NO_HANDLE and self._fullest[0] >= 0:
+                clue.readings = "The fullest GPU had {:,} of {:,} MiB in use.".format(*self._fullest)
+        causes = [clue for clue in found if clue.rank is not Rank.WARNING]
+        victims = [clue.line for clue in causes if _is_victim(clue)]
+        if victims and causes[0].rank >= Rank.WAITING:
+            # A labelled one counts wherever it stands, since the ranks' logs may have been put end to end.
+            since = min(clue.line for clue in causes)
+            causes[:0] = [clue for label, clue in self._exceptions.items() if label or clue.line < since][:1]
+        return Clues(causes, self._survived + [clue for clue in found if clue.rank is Rank.WARNING], lines)
 
 
-def _candidates(chunks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
-    """The number and text of each line that has a key. Last comes the count of lines, with no text."""
-    held, searched, line = b"", 0, 1  # `line` is the number of the one at `searched`
+def _is_victim(clue: Clue) -> bool:
+    return clue.cause in _SAID_BY_VICTIMS
+
+
+def _label(text: str) -> str:
+    found = _RANK.search(text)
+    return found[1] if found else ""
+
+
+def _candidates(chunks: Iterable[bytes]) -> Iterator[tuple[int, str, bool]]:
+    """Each line that has a key: its number, its text, and whether a step of training came since the one before.
+
+    Last comes the count of lines, with no text.
+    """
+    held, searched, line, stepped = b"", 0, 1, False  # `line` is the number of the one at `searched`
     for chunk in _ended(chunks):
         held += chunk or b""
         until = len(held) if chunk is None else max(searched, len(held) - _REACH)
-        for start, end in _spans(held.lower(), searched, until):
+        lower = held.lower()
+        for start, end in _spans(lower, searched, until):
             if start > searched:
+                stepped = stepped or _has_step(lower, searched, start)
                 line, searched = line + held.count(b"\n", searched, start), start
-            yield line, _COLOUR.sub("", held[start:end].decode(errors="replace")).strip()
+            yield line, _COLOUR.sub("", held[start:end].decode(errors="replace")).strip(), stepped
+            stepped = False
+        stepped = stepped or _has_step(lower, searched, until)
         line += held.count(b"\n", searched, until)
         dropped = max(0, until - _REACH)
         held, searched = held[dropped:], until - dropped
-    yield line - (not held or held.endswith(b"\n")), ""
+    yield line - (not held or held.endswith(b"\n")), "", stepped
+
+
+def _has_step(lower: bytes, since: int, until: int) -> bool:
+    """A step on a line that has a key does not count: an exception may quote the loss."""
+    while (found := _STEP.search(lower, since, until + _STEP_BYTES)) and found.start() < until:
+        start, since = _around(lower, found.start())
+        if not any(key in lower[start:since] for key in _KEYS):
+            return True
+    return False
 
 
 def _ended(chunks: Iterable[bytes]) -> Iterator[bytes | None]:
@@ -92,14 +155,21 @@ def _ended(chunks: Iterable[bytes]) -> Iterator[bytes | None]:
 
 
 def _spans(lower: bytes, since: int, until: int) -> list[tuple[int, int]]:
-    """Around the keys that start in that range. A carriage return ends a line too, as after a progress bar."""
+    """Around the keys that start in that range."""
     spans = set()
     for key in _KEYS:
         at = since
         while (at := lower.find(key, at, until + len(key) - 1)) >= 0:
-            least, most = max(0, at - _REACH), min(len(lower), at + _REACH)
-            start = max(least, lower.rfind(b"\n", least, at) + 1, lower.rfind(b"\r", least, at) + 1)
-            end = min(each for each in (lower.find(b"\n", at, most), lower.find(b"\r", at, most), most) if each >= 0)
+            start, end = _around(lower, at)
             spans.add((start, end))
-            at = end if end < most else at + _REACH // 2  # in a long line, the next key may have more to its right
+            at = (
+                end if end < at + _REACH else at + _REACH // 2
+            )  # in a long line, the next key may have more to its right
     return sorted(spans)
+
+
+def _around(lower: bytes, at: int) -> tuple[int, int]:
+    """The line, as far as it is read. A carriage return ends one too, as after a progress bar."""
+    least, most = max(0, at - _REACH), min(len(lower), at + _REACH)
+    start = max(least, lower.rfind(b"\n", least, at) + 1, lower.rfind(b"\r", least, at) + 1)
+    return start, min(each for each in (lower.find(b"\n", at, most), lower.find(b"\r", at, most), most) if each >= 0)

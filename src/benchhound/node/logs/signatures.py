@@ -14,12 +14,14 @@ NO_HANDLE = "no_memory_for_handle"
 class Rank(IntEnum):
     """One fault leaves many lines. Those of a lower rank are nearer to it, wherever they stand in the log."""
 
-    ROOT = 0
-    VAGUE = 1  # real, but with many possible reasons
-    WAITING = 2  # said by those who waited for the one that failed
-    UNKNOWN = 3  # an exception that means nothing to us: it counts only when others then waited or lost their peer
-    ECHO = 4
-    WARNING = 5  # no job fails of it
+    HARDWARE = 0  # a kernel log has weeks of other jobs' troubles before it
+    ROOT = 1
+    VAGUE = 2  # real, but with many possible reasons
+    START = 3  # fatal at the start, but many programs print it and go on
+    WAITING = 4  # may be the first failure, or the result of another, or survived
+    UNKNOWN = 5  # an exception that means nothing to us: it counts only when others then waited or lost their peer
+    ECHO = 6
+    WARNING = 7  # no job fails of it
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ def _any(*texts: str) -> dict[str, str]:
     return dict.fromkeys(texts, "")
 
 
+# What srun, torchrun, Ray, mpirun and log collectors put before a program's line.
+_AFTER_LABELS = r"^(\S+: +|\[[^][]*\]:? *|\([^()]*\) +|\d[\d:.,tz+-]* +){0,4}"
+
 # A line has the first signature that fits it. Each distinct text costs a pass over the log, so they are shared.
 SIGNATURES = [
     Signature("xid", "", _any("xid (")),
@@ -44,18 +49,30 @@ SIGNATURES = [
         "gpu_lost",
         "A GPU fell off the PCIe bus.",
         {"fallen off the bus": "", "unable to ": "determine the device handle for gpu", "gpu is lost": ""},
+        Rank.HARDWARE,
     ),
     Signature(
         "gpu_fault",
         "A GPU reported a hardware fault, or hung and was reset.",
         {
-            "error": r"uncorrectable (ecc|nvlink) error",
+            "error": r"(?<!no )(?<!\b0 )uncorrectable (ecc|nvlink) error(?!s? ?(count)? *[:=] *(0\b|n/a))",
             "amdgpu": r"gpu reset begin|ring \S+ timeout(?!.*soft recovered)|\b[1-9]\d* (new )?uncorrectable hardware",
         },
+        Rank.HARDWARE,
     ),
-    Signature("host_ecc", "The host's memory had an error that ECC could not mend.", {"edac mc": r": [1-9]\d* ue "}),
-    Signature("pcie_link", "A PCIe link had a fatal error.", {"error": r"bus error: severity=uncorrect\w+ \(fatal"}),
-    Signature("ib_link", "An InfiniBand port went down.", {"nccl warn": r"async .*port error"}),
+    Signature(
+        "host_ecc",
+        "The host's memory had an error that ECC could not mend.",
+        {"edac mc": r": [1-9]\d* ue "},
+        Rank.HARDWARE,
+    ),
+    Signature(
+        "pcie_link",
+        "A PCIe link had a fatal error.",
+        {"error": r"bus error: severity=uncorrect\w+ \(fatal"},
+        Rank.HARDWARE,
+    ),
+    Signature("ib_link", "An InfiniBand port went down.", {"nccl warn": r"async .*port error"}, Rank.WAITING),
     Signature(
         "wrong_result",
         "A test found wrong data.",
@@ -66,7 +83,7 @@ SIGNATURES = [
         "The driver's libraries and its loaded kernel module are of different versions.",
         {
             "mismatch": "driver/library version mismatch|nvrm: api mismatch",
-            "error": "unsupported display driver / cuda",
+            "error": "unsupported display driver / cuda|forward compatibility was attempted on non supported",
         },
     ),
     Signature(
@@ -78,7 +95,11 @@ SIGNATURES = [
     Signature(
         "gpu_driver",
         "The GPU driver is not loaded, or cannot be reached.",
-        {"driver": "couldn't communicate with the nvidia driver|found no nvidia driver"},
+        {
+            "driver": "couldn't communicate with the nvidia driver|found no nvidia driver|"
+            "cuda driver initialization failed",
+            "error": "cuda unknown error",
+        },
     ),
     Signature(
         "torch_without_gpu",
@@ -92,13 +113,15 @@ SIGNATURES = [
     Signature(
         "gpus_hidden",
         "The job asked for a GPU that it cannot see.",
-        {"error": "no (cuda|hip) gpus are available|invalid device ordinal"},
+        {"error": "no (cuda|hip) gpus are available|invalid device ordinal|no cuda-capable device|gpus, no gpus found"},
+        Rank.START,
     ),
     Signature("gpu_in_use", "Another process has the GPU to itself.", {"error": "busy or unavailable"}),
     Signature(
         NO_HANDLE,
         "cuBLAS or cuDNN could not start. Most often no device memory was left for its handle.",
         {"_status_": "(blas|dnn)_status_not_initialized"},
+        Rank.VAGUE,  # it also follows any error that spoils the GPU's context
     ),
     Signature(
         "memory_lock", "Memory could not be registered with the network adapter.", {"fail": r"ibv_reg_\w*mr\w* fail"}
@@ -115,13 +138,19 @@ SIGNATURES = [
     Signature(
         "out_of_memory",
         "The host's memory ran out, and the kernel killed a process.",
-        {"memory": "out of memory: kill", "oom-kill": "oom-kill(er:|:| event)", "oom_kill event": "", "oomkilled": ""},
+        {
+            "memory": "out of memory: kill",
+            "oom-kill": "oom-kill(er:|:| event)",
+            "oom_kill event": "",
+            "oomkilled": r"oomkilled(?!\W*false)",
+        },
     ),
     Signature(
         "out_of_memory",
         "Memory ran out.",
         {
-            "memory": r"out of memory|outofmemory|\bmemoryerror\b|can(no|')t allocate memory",
+            "memory": r"out of memory|_error_out_of_memory|outofmemory(error)?\b(?!=)|"
+            r"memoryerror(:|$)|can(no|')t allocate memory",
             "_alloc": "bad_alloc|_status_alloc_failed",
         },
     ),
@@ -134,6 +163,7 @@ SIGNATURES = [
         "ib_retries",
         "An RDMA transfer ran out of retries: the link is bad, or the peer is gone.",
         {"nccl warn": r"got (completion|cqe) .*(with error |status=)(12\b|ibv_wc_retry_exc_err)"},
+        Rank.WAITING,
     ),
     Signature(
         "network_interface",
@@ -142,14 +172,19 @@ SIGNATURES = [
             "nccl warn": "no socket interface found|connect.*(no route to host|network is unreachable|"
             "software caused connection abort|connection timed out)"
         },
+        Rank.WAITING,  # a node that has just died cannot be reached either
     ),
-    Signature("port_in_use", "The port at which the ranks meet is taken.", {"error": "address already in use"}),
+    Signature(
+        "port_in_use", "The port at which the ranks meet is taken.", {"error": "address already in use"}, Rank.START
+    ),
     Signature("shared_gpu", "Two ranks were given the same GPU.", _any("duplicate gpu detected")),
     Signature(
         "collective_mismatch", "The ranks called different collectives.", {"mismatch": "mismatch between collectives"}
     ),
     Signature("scratch_full", "A disk is full.", _any("no space left on device", "disk quota exceeded")),
-    Signature("missing_package", "A Python package is not installed.", {"error": "modulenotfounderror: no module"}),
+    Signature(
+        "missing_package", "A Python package is not installed.", {"error": "modulenotfounderror: no module"}, Rank.START
+    ),
     Signature(
         "broken_package",
         "A package's compiled library is absent, or was built for another version.",
@@ -157,6 +192,7 @@ SIGNATURES = [
             "error": "(import|os)error: .*(undefined symbol|cannot open shared object file)|"
             "error while loading shared libraries"
         },
+        Rank.START,
     ),
     Signature(
         "not_finite",
@@ -168,7 +204,13 @@ SIGNATURES = [
         "scheduler",
         "Slurm ended the job, at its time limit or to make room.",
         {" due to ": "cancelled at .* due to (time limit|preemption)"},
-        Rank.VAGUE,  # a job that hung meets its time limit too
+        Rank.WAITING,  # a job that hung meets its time limit too
+    ),
+    Signature(
+        "signal",
+        "A process crashed, or was killed. SIGKILL (-9) often comes from the kernel, when the host's memory runs out.",
+        {"fail": r"failed \(exitcode: -(4|7|8|9|11)\)", "error": "worker .* killed by signal: (killed|segm|illegal)"},
+        Rank.WAITING,
     ),
     Signature(
         "illegal_access",
@@ -179,31 +221,48 @@ SIGNATURES = [
     Signature(
         "device_error",
         "A call to the GPU failed.",
-        {"error": r"\b(cuda|hip)( driver)? error: ", "_status_": r"\b(cu|hip)[a-z]+_status_(?!success|not_supported)"},
+        {
+            "error": r"\b(cuda|hip)( driver)? error: (?!no error|0\b)",
+            "nccl warn": "(cuda|hip) failure",
+            "_status_": r"\b(cu|hip)[a-z]+_status_(?!success|not_supported)",
+        },
         Rank.VAGUE,
     ),
     Signature(
         "collective_timeout",
         "A collective timed out: a rank died, hung or called another one.",
-        {"watchdog caught collective": "", "timed out": r"timed out waiting \d+ms for (send|recv)"},
+        {
+            "watchdog ": "watchdog caught collective|nccl's watchdog got stuck",
+            "timed out": r"timed out waiting \d+ms for (send|recv)",
+        },
         Rank.WAITING,
     ),
     Signature(
         "rendezvous",
         "Not all the ranks arrived at the start.",
-        {"timed out": "seconds waiting for clients|client socket has timed out", "error": "rendezvoustimeouterror"},
+        {
+            "timed out": "seconds waiting for clients|client socket has timed out",
+            "error": r"rendezvoustimeouterror|store->get.* got error: (wait|socket) timeout",
+        },
         Rank.WAITING,
     ),
     Signature(
         "peer_gone",
         "Another rank ended, or the network to it broke.",
-        {"connection closed by ": "by (remote )?peer", "error": "remote process exited or there was a network error"},
+        {
+            "connection closed by ": "by (remote )?peer",
+            "error": "remote process exited or there was a network error|"
+            "(gloo|distnetworkerror).*connection reset by peer|failed to recv, got 0 bytes",
+        },
         Rank.ECHO,
     ),
     Signature(
         "exception",
         "An exception came before the other ranks failed.",
-        {"error": r"^(\S+: )?([\w.]+\.)?(?!childfailed|distbackend|distnetwork)[a-z]+error: "},
+        {
+            "error": _AFTER_LABELS + r"([\w.]+\.)?(?!childfailed|calledprocess|dist[bns]|brokenpipe)[a-z]+error(: |$)"
+            r"(?!.*(nccl (comm|error)|gloo/|monitoredbarrier|socket timeout|signal: terminated))"
+        },
         Rank.UNKNOWN,
     ),
 ]
@@ -211,6 +270,14 @@ KEYS = sorted({key for signature in SIGNATURES for key in signature.marks})
 
 # What a program says of an error that it then works around.
 _HANDLED = re.compile(r"\wwarning: |\bwarning\b(?!.*(nccl warn|nvrm))|nccl info|\bretrying\b|falling back")
+# Torch only warns of the reason why it has no GPUs, and fails later with less to say.
+_NO_CUDA = "warning: cuda initialization: "
+# Advice, and the source code in a traceback.
+_NO_EVENT = re.compile(
+    r"\b(if you|avoid|prevent|(may|might|can|could) (cause|lead|run|result))[^.:]{0,60}out.?of.?memory|"
+    + _AFTER_LABELS
+    + r"[ >│❱]*(\d+ [ │]+)?(except [\w(]|(el)?if .*:$|raise \w|file \")"
+)
 _FOLLOWING_XIDS = (43, 45, 154)
 
 
@@ -221,7 +288,11 @@ def of_line(line: str) -> Signature | None:
             if key in lower and re.search(pattern, lower):
                 if not signature.meaning:
                     return _by_number(signature, line)
-                return None if _HANDLED.search(lower) else signature
+                if _NO_EVENT.search(lower):
+                    return None
+                if _NO_CUDA in lower:
+                    return replace(signature, rank=Rank.START)
+                return None if signature.rank is not Rank.HARDWARE and _HANDLED.search(lower) else signature
     return None
 
 
@@ -232,13 +303,19 @@ def _by_number(signature: Signature, line: str) -> Signature | None:
     code, where, fatal = int(logged["code"]), xids.address(logged["bus"]), xids.is_fatal(logged["text"])
     if logged.groupdict().get("kind", "").lower() != "xid":
         meaning = f"{'Fatal ' * fatal}SXid {code} on the NVSwitch at {where}."
-        return replace(signature, cause="sxid", meaning=meaning, rank=Rank.ROOT if fatal else Rank.WARNING)
+        return replace(signature, cause="sxid", meaning=meaning, rank=Rank.HARDWARE if fatal else Rank.WARNING)
     xid = xids.look_up(code, logged["text"], fatal)
     if not xid:
         return None
     ends_a_job = xid.cause == "xid_application" or code == 94 or not xid.meaning
     rank = (
-        Rank.ECHO if code in _FOLLOWING_XIDS else Rank.ROOT if xid.unfit else Rank.VAGUE if ends_a_job else Rank.WARNING
+        Rank.ECHO
+        if code in _FOLLOWING_XIDS
+        else Rank.HARDWARE
+        if xid.unfit
+        else Rank.VAGUE
+        if ends_a_job
+        else Rank.WARNING
     )
     meaning = f"Xid {code}{f' ({xid.meaning})' if xid.meaning else ''} on the GPU at {where}."
     return Signature(xid.cause, meaning, signature.marks, rank, xid.next_step)
