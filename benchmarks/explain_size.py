@@ -14,7 +14,11 @@ TRAINING = b"".join(
     + b"[Rank 0] memory (MB) | allocated: 17956.4 | max allocated: 68581.8\n" * (step % 50 == 0)
     for step in range(5000)
 )
-SHAPES = {"training log": TRAINING, "one endless line": TRAINING.replace(b"\n", b" ")}
+SHAPES = {
+    "training log": TRAINING,
+    "one endless line": TRAINING.replace(b"\n", b" "),
+    "memory in each step": TRAINING.replace(b"loss scale", b"memory"),
+}
 
 
 def measure(block, megabytes):
@@ -33,11 +37,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     sizes = parser.parse_args().megabytes
-    print(f"{'log':18} {'MB':>6} {'peak MB':>8} {'CPU s':>7}")
+    print(f"{'log':20} {'MB':>6} {'peak MB':>8} {'CPU s':>7}")
     for name, block in SHAPES.items():
         for megabytes in sizes:
             peak, seconds = measure(block, megabytes)
-            print(f"{name:18} {megabytes:6} {peak:8.0f} {seconds:7.1f}", flush=True)
+            print(f"{name:20} {megabytes:6} {peak:8.0f} {seconds:7.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -76,14 +76,15 @@ def triage(values):
 
 
 def simulate(fault, trials, seed):
-    """Shares of all the trials. An answer is open if it says that it is unsure, and the truth is among its options."""
+    """Shares of all the trials. Unsure and open answers list the truth among others. An unsure one names it."""
     rng, counts = np.random.default_rng(seed), Counter()
     for cause, planted in PLANTED.items():
         for _ in range(trials):
             result, rounds = triage(fault(rng, planted))
-            counts["right" if result.possible == [cause] else "open" if cause in result.possible else "wrong"] += 1
+            unsure = "unsure" if result.cause == cause else "open"
+            counts["right" if result.possible == [cause] else unsure if cause in result.possible else "wrong"] += 1
             counts["rounds"] += rounds
-    return {name: counts[name] / trials / len(PLANTED) for name in ("right", "open", "wrong", "rounds")}
+    return {name: counts[name] / trials / len(PLANTED) for name in ("right", "unsure", "open", "wrong", "rounds")}
 
 
 def main():
@@ -91,11 +92,10 @@ def main():
     parser.add_argument("--trials", type=int, default=200, help="for each of the five causes")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print(f"{'fault':36} {'right':>6} {'open':>6} {'wrong':>6} {'rounds':>6}")
+    print(f"{'fault':36} {'right':>6} {'unsure':>6} {'open':>6} {'wrong':>6} {'rounds':>6}")
     for name, fault in FAULTS.items():
-        print(
-            "{:36} {right:6.1%} {open:6.1%} {wrong:6.1%} {rounds:6.1f}".format(name, **simulate(fault, **vars(options)))
-        )
+        shares = simulate(fault, **vars(options))
+        print("{:36} {right:6.1%} {unsure:6.1%} {open:6.1%} {wrong:6.1%} {rounds:6.1f}".format(name, **shares))
 
 
 if __name__ == "__main__":

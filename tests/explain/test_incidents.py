@@ -30,6 +30,7 @@ INCIDENTS = {
     "a spoilt context gives no handle": ([ILLEGAL, HANDLE], "illegal_access"),
     "an old kill in the kernel's log": (["[ 5.0] Out of memory: Killed process 4 (python)", OFF_THE_BUS], "xid"),
     "an optional package, then a hang": ([NO_MODULE, STEP, WATCHDOG], "collective_timeout"),
+    "steps that mention memory": ([NO_MODULE, f"{STEP} | memory: 5120", WATCHDOG], "collective_timeout"),
     "an optional package, then no memory": ([NO_MODULE, NO_MEMORY], "out_of_memory"),
     "an optional package, then an unknown end": ([NO_MODULE, STEP, "KeyError: 'labels'"], None),
     "a package that a checkpoint needs": ([STEP, NO_MODULE, STEP, WATCHDOG], "missing_package"),

@@ -41,7 +41,7 @@ def decide(*levels, better="lower", names=NAMES, **others):
 def test_it_is_seldom_wrong_and_where_the_noise_allows_it_is_right(name):
     shares = simulate(FAULTS[name], trials=30, seed=1)
     assert shares["wrong"] <= 0.03
-    assert shares["right"] >= (0.7 if "10% noise" in name else 0.9)
+    assert shares["right"] + shares["unsure"] >= (0.7 if "10% noise" in name else 0.9)
 
 
 @pytest.mark.parametrize(

@@ -57,9 +57,9 @@ def _absence(missing: Sequence[Compared], gpus: set[str], cause: str) -> Finding
     lost = {each.subject.device for each in missing if each.subject.device} - gpus
     if subject.is_outcome and lost:
         message = f"It ran on {len(gpus)} of the {len(gpus | lost)} GPUs that the good node has."
-        return expected.finding(Verdict.FAIL, "gpu_missing", subject.benchmark or "", message)
+        return Finding.of(Verdict.FAIL, "gpu_missing", subject.benchmark or "", message)
     metric = "/".join(filter(None, (subject.benchmark, subject.name)))
-    return expected.finding(Verdict.FAIL, cause, metric, f"{metric} has a result on the good node, and none here.")
+    return Finding.of(Verdict.FAIL, cause, metric, f"{metric} has a result on the good node, and none here.")
 
 
 def _finding(worse: Compared, records: Sequence[Record], cause: str, run: str) -> Finding:

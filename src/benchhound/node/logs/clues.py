@@ -69,6 +69,8 @@ class _Reading:
         for used, total in _MEMORY.findall(text):
             self._fullest = max(self._fullest, (int(used), int(total)), key=lambda each: each[0] / each[1])
         if not (signature := signatures.of_line(text)):
+            if _STEP.search(text.lower().encode()):
+                self.went_on()
             return
         new = Clue(signature.cause, signature.meaning, signature.rank, text, line, signature.next_step)
         label, found = _label(text), self._found
@@ -141,7 +143,7 @@ def _candidates(chunks: Iterable[bytes]) -> Iterator[tuple[int, str, bool]]:
 
 
 def _has_step(lower: bytes, since: int, until: int) -> bool:
-    """A step on a line that has a key does not count: an exception may quote the loss."""
+    """A line that has a key is read in full instead: an exception may quote the loss."""
     while (found := _STEP.search(lower, since, until + _STEP_BYTES)) and found.start() < until:
         start, since = _around(lower, found.start())
         if not any(key in lower[start:since] for key in _KEYS):

@@ -39,7 +39,7 @@ def _any(*texts: str) -> dict[str, str]:
 
 
 # What srun, torchrun, Ray, mpirun and log collectors put before a program's line.
-_AFTER_LABELS = r"^(\S+: +|\[[^][]*\]:? *|\([^()]*\) +|\d[\d:.,tz+-]* +){0,4}"
+_AFTER_LABELS = r"^((\S+: |\[[^][]*\]:?|\([^()]*\) |\d[\d:.,tz+-]* ) *(?! )){0,4}"
 
 # A line has the first signature that fits it. Each distinct text costs a pass over the log, so they are shared.
 SIGNATURES = [
@@ -267,6 +267,9 @@ SIGNATURES = [
     ),
 ]
 KEYS = sorted({key for signature in SIGNATURES for key in signature.marks})
+_PATTERNS = {
+    key: [(at, re.compile(each.marks[key])) for at, each in enumerate(SIGNATURES) if key in each.marks] for key in KEYS
+}
 
 # What a program says of an error that it then works around.
 _HANDLED = re.compile(r"\wwarning: |\bwarning\b(?!.*(nccl warn|nvrm))|nccl info|\bretrying\b|falling back")
@@ -283,17 +286,17 @@ _FOLLOWING_XIDS = (43, 45, 154)
 
 def of_line(line: str) -> Signature | None:
     lower = line.lower()
-    for signature in SIGNATURES:
-        for key, pattern in signature.marks.items():
-            if key in lower and re.search(pattern, lower):
-                if not signature.meaning:
-                    return _by_number(signature, line)
-                if _NO_EVENT.search(lower):
-                    return None
-                if _NO_CUDA in lower:
-                    return replace(signature, rank=Rank.START)
-                return None if signature.rank is not Rank.HARDWARE and _HANDLED.search(lower) else signature
-    return None
+    fitting = [at for key in KEYS if key in lower for at, pattern in _PATTERNS[key] if pattern.search(lower)]
+    if not fitting:
+        return None
+    signature = SIGNATURES[min(fitting)]
+    if not signature.meaning:
+        return _by_number(signature, line)
+    if _NO_EVENT.search(lower):
+        return None
+    if _NO_CUDA in lower:
+        return replace(signature, rank=Rank.START)
+    return None if signature.rank is not Rank.HARDWARE and _HANDLED.search(lower) else signature
 
 
 def _by_number(signature: Signature, line: str) -> Signature | None:
