@@ -38,6 +38,7 @@ LINES = {
     "Failed to initialize NVML: Driver/library version mismatch": "driver_mismatch",
     "Failed to initialize NVML: Unknown Error": "container_lost_gpus",
     "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized": "fabric",
+    "cuInit gave CUDA_ERROR_SYSTEM_NOT_READY (802)": "fabric",
     "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.": "gpu_driver",
     "RuntimeError: CUDA error: no kernel image is available for execution on the device": "torch_without_gpu",
     "RuntimeError: CUDA error: invalid device ordinal": "gpus_hidden",

@@ -91,7 +91,11 @@ SIGNATURES = [
         "The GPUs were taken from a running container, as systemctl daemon-reload can do.",
         {"error": "nvml: unknown error"},
     ),
-    Signature("fabric", "The fabric manager is absent or stuck (CUDA error 802).", _any("system not yet initialized")),
+    Signature(
+        "fabric",
+        "The fabric manager is absent or stuck (CUDA error 802).",
+        {"system not yet initialized": "", "error": "cuda_error_system_not_ready"},
+    ),
     Signature(
         "gpu_driver",
         "The GPU driver is not loaded, or cannot be reached.",
