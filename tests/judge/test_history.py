@@ -188,7 +188,7 @@ def test_the_bisect_command_uses_the_finest_ends_known(tmp_path, software, packa
     assert change["bisect"] == f"benchhound bisect {ends} kernel-launch -p num_steps=7 --metric t"
 
 
-@pytest.mark.parametrize("name", [key("no_such_model"), key("local.py"), key(metric="cpu_peak_mem"), "free text"])
+@pytest.mark.parametrize("name", [key("no_such_model"), key("local.py"), key(metric="ttfb"), "free text"])
 def test_what_benchhound_cannot_measure_is_bisected_with_a_command(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "local.py").write_text("open('imported', 'w')")
