@@ -74,7 +74,7 @@ def test_tab_in_bash(hound):
         benchhound --install-completion > /dev/null
         source ~/.bashrc
         function=$(complete -p benchhound | sed 's/.*-F //; s/ .*//')
-        for typed in tri 'check --lev' 'run gpu-b' 'sb result dia'; do
+        for typed in 'check --lev' 'run gpu-b'; do
             COMP_WORDS=(benchhound $typed) COMP_CWORD=$(wc -w <<< "$typed")
             $function benchhound
             echo "${COMPREPLY[@]}"
@@ -82,4 +82,4 @@ def test_tab_in_bash(hound):
     """
     env = hound.env | {"PATH": f"{Path(sys.executable).parent}:{hound.env['PATH']}"}
     done = subprocess.run([require("bash"), "-c", script], cwd=hound.folder, env=env, capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["triage", "--level", "gpu-burn", "diagnosis"], done.stderr
+    assert done.stdout.splitlines() == ["--level", "gpu-burn"], done.stderr

@@ -60,7 +60,7 @@ def run(
     """Measure benchmarks, models or a shell command.
 
     \b
-    benchhound run gpu-burn -p time=60
+    benchhound run gpu-burn -p time=60 -p precision=bf16
     benchhound run gemm-flops -l 'gpu[01-64]'
     benchhound run llama_v2_7b_16h -d cuda -t eval --accuracy
     benchhound run --command 'python train.py' --repeat 5

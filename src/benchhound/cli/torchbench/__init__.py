@@ -29,7 +29,7 @@ def torchbench(
 
     \b
     benchhound torchbench run.py hf_Bert -d cuda -t train
-    benchhound torchbench run_benchmark.py test_bench llama_v2_7b_16h -t eval --accuracy
+    benchhound torchbench run_benchmark.py test_bench llama_v2_7b_16h -d cuda -t eval --accuracy
     benchhound torchbench regression_detector.py --control a.json --treatment b.json
     """
     from benchhound.compat.torchbench.runner import Runner

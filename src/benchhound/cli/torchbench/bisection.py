@@ -59,7 +59,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = flags.Parser(
         "bisection",
         "Find the commits behind a regression YAML, or between any two commits.",
-        "--repo . --userbenchmark mine --start-commit v1.2 --end-commit main",
+        "--torch-repos-path repos --config regression.yaml",
     )
     add = parser.add_argument
     add("--config", type=Path, metavar="YAML", help="from regression_detector; without it, give --userbenchmark")

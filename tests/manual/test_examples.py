@@ -1,0 +1,234 @@
+"""Every example in the README, the docs and the help is run in a prepared folder, unless a table here says why not."""
+
+import argparse
+import contextlib
+import io
+import os
+import re
+import runpy
+import shutil
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from markdown_it import MarkdownIt
+from support import manual, manual_folder
+from support.cli import ROOT, require
+
+from benchhound import cli
+from benchhound.cli import measuring
+from benchhound.compat.torchbench.runner import Runner
+from benchhound.compat.torchbench.search import Search
+
+pytestmark = pytest.mark.xdist_group("manual")
+
+# Each table's keys are patterns, which are searched for in an example.
+NOT_OURS = {
+    r"^aws ": "another project's program",
+    r"^(export|unset|alias) ": "it only sets up the shell",
+}
+# Only their commands and flags are looked up.
+MENTIONS = {
+    r"^benchhound( torchbench| compare| history( DIR)?| check -l| list NAME| run FILE)?$": "named in a sentence",
+    r" \.\.\.( |$)": "part of it is left out",
+}
+# These are read, their files too, and stopped where they would start to measure.
+ONLY_PLANNED = {
+    r" (-l|-f|--hosts|--slurm|--kubernetes|--good-host) ": "needs a cluster",
+    r"-container ": "needs the user's images",
+    r"-d cuda|_cuda$|cuda_graphs|tensorrt|megatron|nccl-bw.*engine=tool|gpu-burn.engine=tool|gpu-health": "needs a GPU",
+    r"--expect (gpus=8|node.yaml) --python|--python \S+ --expect gpus=8": "needs eight GPUs",
+    r"--level standard": "takes ten minutes",
+    r"--preset pytorch|--torch-repos-path": "builds PyTorch, for hours",
+    r"--package torch|hf:Qwen": "downloads gigabytes",
+    r"^python benchmarks/": "measures for minutes or hours; its arguments are parsed",
+    r"^python docs/": "rewrites a committed file; it is imported",
+    r"^make ": "CI runs the targets themselves; here they are looked up",
+}
+# Each takes 4 CPU seconds or far more, even with these flags added, so it is only planned unless SLOW_TESTS=1.
+SLOW = {
+    r"^benchhound (run|compare|triage) (hf_|resnet50|pytorch-)": "--size tiny",
+    r"ort-inference": "-p size=tiny -p num_warmup=1 -p num_steps=2 -p batch_size=1",
+    r"/yolov3$": "",
+    r"^benchhound (check$|sb exec |run -c config.yaml)": "",  # other tests run the like of these
+}
+# These run with flags added that make them short.
+SHORTENED = {
+    r"gpu-burn -p time=60": "-p time=0.05 -p side=32 -p memory=0",
+    r"disk-benchmark": "-p file_size=4 -p seq_read_runtime=1 -p seq_read_ramp_time=0 -p rand_read_runtime=0",
+    r"my_model.py": "--bs 1",
+    r"--metric wall_time --good-python": "--repeat 5",
+}
+# The exit status is 0 unless it is here. What it finds was planted in the folder.
+STATUSES = {
+    r"explain|gpus=8|health.yaml": {1},
+    r"(diagnose|report) results-summary(?!.*--rules)": {1},
+    r"compare (metrics-|a.json|--command 'python bench.py')|history .userbenchmark": {1},
+    r"nightly": {3},  # the first night
+    r"wall_time --good-python|(compare|triage) hf_Bert|diagnose gpus": {0, 1, 3},  # real timings
+}
+NO_DRY_RUN = re.compile("benchhound (torchbench|sb deploy|sb exec) ")
+EXAMPLES = manual.examples()
+
+
+def lookup(table, example, default=None):
+    return next((value for pattern, value in table.items() if re.search(pattern, example)), default)
+
+
+class Planned(BaseException):
+    """The input was accepted, and the work would start here."""
+
+
+def benchhound(*arguments, stdin=""):
+    with (
+        mock.patch("sys.argv", ["benchhound", *arguments]),
+        mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin.encode())))),
+        mock.patch.object(signal, "signal"),  # pytest keeps its own handlers
+        pytest.raises(SystemExit) as ending,
+    ):
+        cli.main()
+    return ending.value.code
+
+
+def enter(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join([f"{folder}/trap", str(Path(sys.executable).parent), os.environ["PATH"]])
+    )
+    for name in ("PIP_NO_INDEX", "HF_HUB_OFFLINE"):
+        monkeypatch.setenv(name, "1")
+    for name in [name for name in os.environ if name.startswith(("SLURM_", "GITHUB_"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reader")
+    manual_folder.prepare(folder)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        enter(folder, monkeypatch)
+        assert benchhound("run", "--command", "true", "-o", "RUN") == 0
+        benchhound(
+            "torchbench", "regression_detector", "--control=a.json", "--treatment=b.json", "--output=regression.yaml"
+        )
+    return folder
+
+
+def rehomed(word):
+    return re.sub(r"(^|=)~?/", lambda found: f"{found[1]}{Path.cwd()}/", word)
+
+
+@contextlib.contextmanager
+def interrupted_after(seconds):
+    """An example that belongs in a table would otherwise hold CI for hours. Its status is then 130."""
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def run(example, added):
+    if "disk-benchmark" in example:
+        require("fio")
+    if "outputs/RUN" in example or "--resume out " in example:
+        shutil.copytree("RUN", re.search(r"--resume (\S+)", example)[1], dirs_exist_ok=True)
+    for (program, *arguments), feeder in manual.commands(example):
+        assert program == "benchhound", "Only benchhound is run. Add this to a table, with the reason."
+        with interrupted_after(300):
+            status = benchhound(*map(rehomed, arguments), *added.split(), stdin=manual_folder.XID if feeder else "")
+        yield status
+        added = ""
+
+
+def plan(example, monkeypatch):
+    program, *arguments = next(manual.commands(example))[0]
+    if program == "make":
+        assert re.search(rf"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.M)
+    elif program == "python":
+        plan_script(ROOT / arguments[0], arguments[1:], monkeypatch)
+    elif NO_DRY_RUN.match(example):
+        start = mock.Mock(side_effect=Planned)
+        for owner, name in ((Runner, "run"), (Search, "run"), (measuring, "finish")):
+            monkeypatch.setattr(owner, name, start)
+        monkeypatch.setattr(Runner, "devices", ["cpu", "cuda"])
+        with contextlib.suppress(Planned):
+            benchhound(*map(rehomed, arguments))
+        assert start.called
+    else:
+        assert benchhound(*map(rehomed, arguments), "--dry-run") == 0
+
+
+def plan_script(script, arguments, monkeypatch):
+    def parse_and_stop(parser):
+        assert not parser.parse_known_args(arguments)[1]
+        raise Planned
+
+    monkeypatch.syspath_prepend(script.parent)
+    if "parse_args(" not in script.read_text():
+        assert not arguments
+        assert "__main__" in script.read_text(), "importing it would run it"
+        runpy.run_path(script)
+        return
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    with pytest.raises(Planned):
+        runpy.run_path(str(script), run_name="__main__")
+
+
+def look_up_flags(example, capfd):
+    words = example.split()[1:]
+    assert benchhound(*words[:1], "--help") == 0
+    assert {word for word in words if word.startswith("-")} <= set(re.findall(r"-[\w-]+", capfd.readouterr().out))
+
+
+@pytest.mark.parametrize(
+    "example", [each for each in EXAMPLES if not lookup(NOT_OURS, each)], ids=lambda each: each[:99]
+)
+def test_example(example, prepared, tmp_path, monkeypatch, capfd):
+    slow = lookup(SLOW, example)
+    own_copy = partial(shutil.copytree, prepared, tmp_path / "reader", symlinks=True)
+    if lookup(MENTIONS, example):
+        look_up_flags(example, capfd)
+    elif lookup(ONLY_PLANNED, example) or (slow is not None and not manual_folder.SLOW):
+        enter(own_copy() if NO_DRY_RUN.match(example) else prepared, monkeypatch)
+        plan(example, monkeypatch)
+    else:
+        enter(own_copy(), monkeypatch)
+        assert set(run(example, slow or lookup(SHORTENED, example, ""))) <= lookup(STATUSES, example, {0})
+        assert "is a bug in benchhound" not in capfd.readouterr().err
+    assert not Path("trapped").exists(), Path("trapped").read_text()
+
+
+def test_every_exception_is_still_needed():
+    patterns = [*NOT_OURS, *MENTIONS, *ONLY_PLANNED, *SLOW, *SHORTENED, *STATUSES]
+    assert [each for each in patterns if not any(re.search(each, example) for example in EXAMPLES)] == []
+
+
+def test_commands_are_found_wherever_they_are_written():
+    page = "Try `benchhound a`.\n\n```bash\nb \\\nc\n```\n\n    d\n\n```text\noutput\n```\n\n- `e | benchhound f`, `g`"
+    assert list(manual.lines_of(MarkdownIt().parse(page))) == ["benchhound a", "b  c", "d", "e | benchhound f"]
+
+
+@pytest.mark.parametrize("words", manual.helps(), ids=" ".join)
+def test_each_help_is_shown_with_an_example(words, capfd):
+    assert not benchhound(*words, "--help")
+    shown = manual.examples_in(capfd.readouterr().out)
+    assert any(" ".join(("benchhound", *words)) in example for example in shown)
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_the_readme_names_the_page(page):
+    text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], name
+    assert page == manual.PAGES[0] or f"(docs/{page.name})" in manual.PAGES[0].read_text()
