@@ -44,6 +44,7 @@ def shares(heard, precision):
     facts, tolerance = heard.facts, TOLERANCES[precision]
     followed = dict(facts.get("followed_error", {}))
     gradient = followed.pop("gradients", 0) / tolerance.gradient
+    followed.pop("worst_value", None)
     module = max(float(each) for each in (facts.get("module_error", 0), *followed.values())) / tolerance.forward
     compiled = [facts["compiled_error"][kind] / bound for kind, bound in facts.get("compiled_bound", {}).items()]
     return {"module": module, "gradient": gradient} | ({"compiled": max(compiled)} if compiled else {})

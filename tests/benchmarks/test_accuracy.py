@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 import torch._dynamo
+import torch._inductor.config
 from hypothesis import given
 from hypothesis import strategies as st
 from support import small_model
@@ -11,8 +12,9 @@ from support.cli import require
 from support.in_process import call
 from support.small_model import CLASSES, WIDTH, Small, spoiling, unless_fp64
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
-from benchhound.benchmarks.models.accuracy import distances
+from benchhound.benchmarks.models.accuracy import distances, reference
 from benchhound.node import host
 
 LAYER = "blocks.1.up"
@@ -94,6 +96,61 @@ def test_a_backward_pass_that_is_slightly_off(monkeypatch):
     heard = checked(monkeypatch, spoiling(LAYER, unless_fp64(fault)), "test=train")
     assert verdict(heard) == ("fail_accuracy", "wrong_answer")
     assert heard.facts["first_diverging_module"] == f"{LAYER} (Linear)"
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "scale"), [("hf_Bert", "fp32", 1.05), ("llama", "fp16", 0), ("llama", "bf16", 0)]
+)
+def test_attentions_small_gradients_are_judged_too(monkeypatch, name, precision, scale):
+    real = nn.functional.scaled_dot_product_attention
+
+    def attention(query, *rest, **named):
+        if query.dtype != torch.float64:
+            query.register_hook(lambda gradient: gradient * scale)
+        return real(query, *rest, **named)
+
+    monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", attention)
+    heard = call(name, "size=tiny", "accuracy", "test=train", f"precision={precision}")
+    assert verdict(heard) == ("fail_accuracy", "wrong_answer")
+    assert heard.facts["first_diverging_module"].endswith(("query (Linear)", "q_proj (Linear)"))
+
+
+def one_value_off(output):
+    output = output.clone()
+    output[-1, -1] += 2 * output.std()
+    return output
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_one_wrong_value_is_not_lost_among_many(monkeypatch, precision):
+    settings, shape = f"precision={precision}", (4096, WIDTH)
+    heard = checked(monkeypatch, spoiling(LAYER, unless_fp64(one_value_off)), settings, shape=shape)
+    assert verdict(heard) == ("fail_accuracy", "wrong_answer")
+    assert f"{LAYER} (Linear) is off by more than" in heard.message
+    assert heard.message.endswith("in 1 place.")
+
+
+def test_one_value_that_the_compiler_gets_wrong(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda forward: lambda *given: one_value_off(forward(*given)))
+    heard = checked(monkeypatch, lambda _: None, "compile", "precision=bf16", shape=(4096, WIDTH))
+    assert verdict(heard) == ("fail_accuracy", "wrong_answer")
+    assert heard.facts["compiled_error"]["output"] < heard.facts["compiled_bound"]["output"]
+
+
+def test_values_that_rounding_tips_over_a_threshold_are_no_fault(monkeypatch):
+    def quantised(output):
+        return (output * 512).round() / 512
+
+    heard = checked(monkeypatch, spoiling(LAYER, quantised), shape=(4096, WIDTH))
+    assert verdict(heard) == ("pass", "ok"), heard.message
+    assert heard.facts["sensitive_modules"] == [f"{LAYER} (Linear)"]
+
+
+def test_tf32_is_rounded_to_the_digits_of_fp16_and_the_range_of_fp32():
+    values = torch.linspace(-2, 2, 1000, dtype=torch.float64)
+    with reference.Rounding(torch.float32, tf32=True):
+        rounded = values * 2.0**40
+    assert torch.equal(rounded / 2.0**40, values.half().double())
 
 
 def test_a_gradient_that_is_mostly_rounding_is_excused(monkeypatch):
@@ -198,6 +255,38 @@ def test_the_reference_copes_with_hard_coded_types_noise_and_borrowed_weights(mo
     assert verdict(heard) == ("pass", "ok"), heard.message
 
 
+class Stateful(Small):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(WIDTH))
+
+    def forward(self, x):
+        self.mean.lerp_(x.mean(0), 0.1)
+        return super().forward(x - self.mean)
+
+
+class Checkpointed(Small):
+    def forward(self, x):
+        for block in self.blocks:
+            x = checkpoint(block, x, use_reentrant=False)
+        return self.head(x)
+
+
+class PartlyScripted(Small):
+    def __init__(self):
+        super().__init__()
+        self.blocks[0] = torch.jit.script(self.blocks[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("make", [Stateful, Checkpointed, PartlyScripted])
+def test_models_that_keep_state_recompute_or_are_scripted(monkeypatch, make):
+    heard = checked(monkeypatch, lambda _: None, "test=train", make=make)
+    assert verdict(heard) == ("pass", "ok"), heard.message
+    faulty = checked(monkeypatch, spoiling(LAYER, unless_fp64(lambda x: x * 1.05)), "test=train", make=make)
+    assert faulty.facts["first_diverging_module"] == f"{LAYER} (Linear)"
+
+
 class Routed(Small):
     def forward(self, x):
         assert self.training, "Only in training mode."
@@ -262,6 +351,12 @@ def test_a_miscompile_is_traced_to_its_module(monkeypatch, precision):
 def test_a_faulty_compiler(monkeypatch, change, expected):
     monkeypatch.setattr(torch, "compile", lambda forward: lambda *given: change(forward(*given)))
     assert verdict(checked(monkeypatch, lambda _: None, "compile")) == expected
+
+
+def test_inductor_is_made_to_draw_the_random_numbers_that_eager_does(monkeypatch):
+    monkeypatch.setattr(torch._inductor.config, "fallback_random", False)
+    checked(monkeypatch, lambda _: None, "compile_backend=eager")
+    assert torch._inductor.config.fallback_random
 
 
 def test_under_inductor(hound):

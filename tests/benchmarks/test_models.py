@@ -13,7 +13,9 @@ from support.in_process import call
 from support.small_model import CLASSES, ROWS, WIDTH, Small, spoiling
 from torch import nn
 
-from benchhound.benchmarks.models.running import steps
+from benchhound import Unsupported
+from benchhound.benchmarks.models.interface import Options
+from benchhound.benchmarks.models.running import parallel, steps
 from benchhound.errors import InputError
 from benchhound.judge.hardware import expected
 from benchhound.node import device
@@ -182,6 +184,46 @@ def test_a_leak_is_told_from_a_cache(monkeypatch, most, status, outcome):
 
 def test_flops_are_counted_in_a_model_that_calls_autograd_itself():
     assert call("lennard_jones", "size=tiny", *BRIEF).facts["flops_per_step"] > 0
+
+
+def encoder_layer():
+    return nn.TransformerEncoderLayer(WIDTH, 2, 64, batch_first=True)
+
+
+def test_the_fast_path_of_torchs_transformer_hides_neither_flops_nor_fp8(monkeypatch):
+    run = small_model.use(monkeypatch, make=encoder_layer, shape=(1, ROWS, WIDTH))
+    assert run(*BRIEF).facts["flops_per_step"] == 2 * ROWS * WIDTH * (4 * WIDTH + 2 * 64 + 2 * ROWS)
+    real, products = torch._scaled_mm, []
+    monkeypatch.setattr(torch, "_scaled_mm", lambda *given, **named: products.append(1) or real(*given, **named))
+    assert run("precision=fp8", *BRIEF).facts["fp8_layers"] == 2
+    assert len(products) >= 2 * 4
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(1, "ok"), (math.nan, "wrong_answer")])
+def test_a_loss_scaler_that_skips_every_update_is_no_pass(monkeypatch, factor, outcome):
+    monkeypatch.setattr(steps, "_scaler", lambda *_: torch.amp.GradScaler("cpu", init_scale=2.0**30))
+    run = small_model.use(monkeypatch, lambda module: module.head.bias.register_hook(lambda each: each * factor))
+    heard = run("test=train", "precision=amp_fp16", *BRIEF)
+    assert (heard.outcome, heard.facts["loss_scaling"]) == (outcome, True)
+
+
+def test_decoding_under_inductors_cuda_graphs_is_not_blamed_on_the_gpu():
+    ctx = SimpleNamespace(device=SimpleNamespace(is_gpu=True))
+    with pytest.raises(Unsupported, match="no-cudagraphs"):
+        steps.Step(ctx, SimpleNamespace(generated_in_eval=4), None, None, Options(compile_mode="reduce-overhead"))
+
+
+@pytest.mark.parametrize(
+    ("spread", "library"),
+    [
+        (lambda ctx, model: parallel.replicate(ctx, model, None, None, True), "NCCL"),
+        (lambda ctx, model: parallel.shard(ctx, None, model.module), "FSDP"),
+    ],
+)
+def test_sparse_gradients_are_not_blamed_on_the_gpus(spread, library):
+    model = SimpleNamespace(module=nn.EmbeddingBag(2, 2, sparse=True))
+    with pytest.raises(Unsupported, match=f"sparse gradients, which {library}"):
+        spread(SimpleNamespace(device=SimpleNamespace(is_gpu=True)), model)
 
 
 def test_the_profile_is_a_trace_of_one_step(monkeypatch, tmp_path):

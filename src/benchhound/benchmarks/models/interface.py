@@ -11,6 +11,7 @@ from benchhound.spec import Metric, Param
 
 ENTRY = "benchhound.benchmarks.models.loop:run"
 PERCENTILES = (50, 90, 95, 99, 99.9)
+GRAPH_MODES = ("reduce-overhead", "max-autotune")  # in which torch.compile records CUDA graphs
 
 _PRECISIONS = ["fp32", "tf32", "fp16", "bf16", "amp", "amp_fp16", "amp_bf16", "fp8_hybrid", "fp8_e4m3", "fp8"]
 _COMPILE_MODES = ["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
@@ -91,10 +92,11 @@ def check(given: dict[str, Any]) -> None:
     of_timing = ("distributed", "cuda_graphs", "copy_inputs", "profile", "memleak", "enable_determinism")
     if options.accuracy and (timing := [name for name in of_timing if getattr(options, name)]):
         raise ValueError(f"accuracy times nothing, so it does not go with {timing[0]}. Make two runs.")
-    if options.cuda_graphs and options.compile_mode in ("reduce-overhead", "max-autotune"):
+    if options.cuda_graphs and options.compile_mode in GRAPH_MODES:
         raise ValueError(f"compile_mode={options.compile_mode} records graphs itself. Leave out cuda_graphs.")
     if options.cuda_graphs and (options.test == "generate" or options.distributed):
-        raise ValueError("cuda_graphs is for eval and train in one process. Try compile_mode=reduce-overhead.")
+        instead = "--compile" if options.test == "generate" else "compile_mode=reduce-overhead"
+        raise ValueError(f"cuda_graphs is for eval and train in one process. Try {instead}.")
     if options.compile_mode and options.compile_backend not in (None, "inductor"):
         raise ValueError("compile_mode is for the backend inductor only.")
     if options.new_tokens and options.test != "generate":

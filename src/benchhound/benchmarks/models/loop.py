@@ -123,6 +123,8 @@ def measure(
         compiling.require_effect(ctx)
     if checkpoints:
         checkpoints.report(ctx, world, step, len(watch.warm_up), len(watch.timed))
+    if not step.updates_weights():
+        raise Failure("The gradients are not finite at any loss scale.", Outcome.WRONG_ANSWER, "not_finite")
     if world and options.train and options.distributed != "fsdp":
         parallel.verify_replicas(ctx, world, model.module)
     _report_times(ctx, world, watch, step, model.batch_size, precision, options)

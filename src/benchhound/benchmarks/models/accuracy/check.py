@@ -6,14 +6,15 @@ import contextlib
 import math
 import traceback
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import NoReturn
 
 import torch
 
 from benchhound import Context, Unsupported
 from benchhound.benchmarks.models.accuracy import miscompile, reference, shadow
-from benchhound.benchmarks.models.accuracy.trials import Results, Trials
-from benchhound.benchmarks.models.interface import Options
+from benchhound.benchmarks.models.accuracy.trials import WORST, Results, Trials
+from benchhound.benchmarks.models.interface import GRAPH_MODES, Options
 from benchhound.benchmarks.models.model import Model
 from benchhound.benchmarks.models.running import compiling, fingerprint
 from benchhound.benchmarks.models.running.precision import Precision
@@ -72,27 +73,37 @@ class _Check:
         module, trail, stretches = self._model.module, shadow.Trail(), list[shadow.Stretch]()
         with self._making("the recorded run"):
             recorded = self._trials.run(watch=shadow.recording(module, trail, host.free_memory() // 2))
-        self._ctx.note(compared="module by module" if trail else "end to end: the host has no room for activations")
+        why = "the host has no room for activations" if reference.takes_hooks(module) else "the model is TorchScript"
+        self._ctx.note(compared="module by module" if trail else f"end to end: {why}")
         in_all = eager_errors if recorded.digests() == eager_digests else recorded.errors(right)
         if not trail:
-            self._require("eager", in_all, dict.fromkeys(in_all, self._precision.tolerance.gradient))
+            loose = self._precision.tolerance.gradient
+            self._require("eager", in_all, {name: max(self._tolerance(name), loose) for name in in_all})
             return in_all
+        far = self._precision.tolerance.one_value
         with self._making("the fp64 reference run"):
-            followed = self._trials.in_fp64(lambda: shadow.following(module, trail, stretches))
+            followed = self._trials.in_fp64(lambda: shadow.following(module, trail, stretches, far=far))
         errors, allowed = recorded.errors(followed), self._precision.tolerance.forward
         bounds = {name: self._tolerance(name) for name in errors}
         del recorded
-        if any(each.error > allowed for each in stretches) or any(errors[name] > bounds[name] for name in errors):
+        if any(map(self._is_off, stretches)) or any(errors[name] > bounds[name] for name in errors):
             with contextlib.suppress(Exception):  # then nothing is excused
                 stretches, bounds = self._excusing_rounding(trail, followed, stretches, bounds)
         worst = max(stretches, key=lambda each: each.error, default=shadow.Stretch("", 0.0, False))
         self._ctx.note(worst_module=worst.module, module_error=worst.error, followed_error=_summary(errors))
-        if first := next((each for each in stretches if each.error > allowed), None):
+        if first := next(filter(self._is_off, stretches), None):
             if first.overflows:
                 raise Unsupported(f"The values in {first.module} are too large for {self._precision.name}. Try bf16.")
+            if first.error <= allowed:
+                message = f"the eager result of {first.module} is off by more than {far:.3g} of its largest value in "
+                message += f"{first.outliers:,} place{'s' * (first.outliers > 1)}."
+                self._fail("fail_accuracy", Outcome.WRONG_ANSWER, "inaccurate", message, first.module)
             self._fail_accuracy(f"the eager result of {first.module}", first.error, allowed, first.module)
         self._require("eager", errors, bounds)
         return in_all
+
+    def _is_off(self, stretch: shadow.Stretch) -> bool:
+        return stretch.error > self._precision.tolerance.forward or stretch.outliers > 0
 
     def _excusing_rounding(
         self, trail: shadow.Trail, followed: Results, stretches: list[shadow.Stretch], bounds: Errors
@@ -104,18 +115,26 @@ class _Check:
             finite = {name: error for name, error in errors.items() if error < math.inf}
             return {name: max(bound, times * finite.get(name, 0)) for name, bound in bounds.items()}
 
-        rounding = reference.Rounding(self._precision.computes_in)
-        rounded = self._trials.in_fp64(lambda: rounding, lambda: shadow.following(module, trail, others))
+        def following(noise: float = 0) -> AbstractContextManager[None]:
+            return shadow.following(module, trail, others, noise, tolerance.one_value)
+
+        def is_sensitive(one: shadow.Stretch, disturbed: shadow.Stretch) -> bool:
+            if one.error > tolerance.forward:
+                return 2 * one.error < disturbed.error
+            return 0 < 2 * one.outliers < disturbed.outliers  # a threshold tips more values over, and a fault does not
+
+        rounding = reference.Rounding(self._precision.computes_in, self._precision.name == "tf32")
+        rounded = self._trials.in_fp64(lambda: rounding, following)
         bounds = widened(_MAGNIFIED, rounded.errors(followed))
         if len(others) != len(stretches):
             return stretches, bounds
-        stretches = [two if two.error <= tolerance.forward < one.error else one for one, two in zip(stretches, others)]
-        if not any(tolerance.forward < each.error < math.inf for each in stretches):
+        stretches = [two if self._is_off(one) and not self._is_off(two) else one for one, two in zip(stretches, others)]
+        if not any(self._is_off(each) and each.error < math.inf for each in stretches):
             return stretches, bounds
 
         # Within one kernel, rounding cannot be copied. But it does no more than a few roundings of the input would.
-        noisy = self._trials.in_fp64(lambda: shadow.following(module, trail, others, _NOISE * tolerance.rounding))
-        sensitive = [one for one, two in zip(stretches, others) if tolerance.forward < one.error < two.error / 2]
+        noisy = self._trials.in_fp64(lambda: following(_NOISE * tolerance.rounding))
+        sensitive = [one for one, two in zip(stretches, others) if is_sensitive(one, two)]
         if len(others) != len(stretches) or not sensitive:
             return stretches, bounds
         self._ctx.note(sensitive_modules=list(dict.fromkeys(each.module for each in sensitive)))
@@ -124,10 +143,11 @@ class _Check:
     def _check_compiled(self, eager_errors: Errors, right: Results) -> dict[str, object]:
         options, module = self._options, self._model.module
         compiling.start(options)
+        compiling.draw_as_eager_does()
         with self._making("the compiled run"):
             forward = compiling.compiled(module, options)
             # With CUDA graphs the first call only warms up, the second records, and the third replays.
-            for _ in range(3 if options.compile_mode in ("reduce-overhead", "max-autotune") else 1):
+            for _ in range(3 if options.compile_mode in GRAPH_MODES else 1):
                 results = self._trials.run(forward)
         errors = results.errors(right)
         self._ctx.note(compiled_error=_summary(errors))
@@ -147,7 +167,9 @@ class _Check:
             with self._making("a run with other rounding"):
                 watch = shadow.shaken(self._model.module, self._precision.tolerance.rounding, seed)
                 shaken = _summary(self._trials.run(watch=watch).errors(right))
-            bounds = {name: max(bound, 2 * shaken[_kind(name)]) for name, bound in bounds.items()}
+            # A run that overflows says nothing about rounding, and would allow anything.
+            finite = {kind: error for kind, error in shaken.items() if error < math.inf}
+            bounds = {name: max(bound, 2 * finite.get(_kind(name), 0)) for name, bound in bounds.items()}
         if mode == "compiled":
             self._ctx.note(compiled_bound=_summary(bounds))
             if wrong := [name for name in errors if not errors[name] <= bounds[name]]:
@@ -170,7 +192,7 @@ class _Check:
 
     def _tolerance(self, name: str) -> float:
         tolerance = self._precision.tolerance
-        return tolerance.gradient if name.startswith(_GRADIENT) else tolerance.forward
+        return {"gradients": tolerance.gradient, "worst_value": tolerance.one_value}.get(_kind(name), tolerance.forward)
 
     def _owner(self, name: str) -> str:
         path = name.removeprefix(_GRADIENT).rpartition(".")[0]
@@ -226,7 +248,7 @@ class _Check:
 
 
 def _kind(name: str) -> str:
-    return "gradients" if name.startswith(_GRADIENT) else name.split()[0]
+    return "gradients" if name.startswith(_GRADIENT) else "worst_value" if name.startswith(WORST) else name.split()[0]
 
 
 def _summary(errors: Errors) -> Errors:
@@ -243,5 +265,5 @@ def _sketches(prefix: str, results: Results, errors: Errors) -> dict[str, object
     for name, tensor in results.outputs.items():
         parts.setdefault(_kind(name), []).append(tensor)
     # A single number can be right by luck, so the loss is taken to be no surer than the output.
-    error = max(each for name, each in errors.items() if not name.startswith(_GRADIENT))
+    error = max(each for name, each in errors.items() if _kind(name) in parts)
     return {prefix + kind: {"sketch": fingerprint.sketch(own), "error": error} for kind, own in parts.items()}

@@ -21,6 +21,10 @@ def cast(nested: Any, dtype: torch.dtype) -> Any:
     return tree_map(lambda each: each.to(dtype) if _is_floating(each) else each, nested)
 
 
+def takes_hooks(module: torch.nn.Module) -> bool:
+    return not isinstance(module, torch.jit.ScriptModule)
+
+
 @contextlib.contextmanager
 def in_fp64(root: torch.nn.Module, own_type: torch.dtype, in_fp32: set[str]) -> Iterator[None]:
     """Widens each module's weights only while it runs. `in_fp32` collects the operators that have no fp64 kernel."""
@@ -42,8 +46,13 @@ def in_fp64(root: torch.nn.Module, own_type: torch.dtype, in_fp32: set[str]) -> 
 
     with contextlib.ExitStack() as hooks, _Adapter(own_type, in_fp32):
         for module in root.modules():
+            if not takes_hooks(module):
+                for tensor in filter(_is_floating, (*module.parameters(False), *module.buffers(False))):
+                    hooks.callback(setattr, tensor, "data", tensor.data)
+                    tensor.data = tensor.data.double()
+                continue
             hooks.enter_context(module.register_forward_pre_hook(widen, with_kwargs=True))
-            hooks.enter_context(module.register_forward_hook(restore))
+            hooks.enter_context(module.register_forward_hook(restore, always_call=True))  # checkpointing raises
             if getattr(module, "sparse", None) is True:  # a sparse gradient cannot go back through the widening
                 hooks.callback(setattr, module, "sparse", True)
                 vars(module)["sparse"] = False
@@ -87,22 +96,27 @@ class _Adapter(TorchFunctionMode):
 class Rounding(TorchFunctionMode):
     """Rounds each operator's fp64 result and gradient to `dtype`: the best that an eager run in that type could do."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, tf32: bool = False) -> None:
         super().__init__()
-        self._dtype = dtype
+        self._dtype, self._tf32 = dtype, tf32
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor) and result.dtype == torch.float64 and not result._is_view():
             with contextlib.suppress(RuntimeError):  # one under vmap cannot be written to
-                result.data.copy_(result.data.to(self._dtype))
+                result.data.copy_(self._rounded(result.data))
                 if result.grad_fn:
                     result.register_hook(self._rounded)
                     result.grad_fn.register_hook(lambda passed_on, _: tuple(map(self._rounded, passed_on)))
         return result
 
-    def _rounded(self, gradient: Any) -> Any:
-        return gradient if gradient is None else gradient.to(self._dtype).to(gradient.dtype)
+    def _rounded(self, values: Any) -> Any:
+        if values is None:
+            return None
+        narrow = values.to(self._dtype)
+        if self._tf32:  # fp32 without its last 13 bits
+            narrow = ((narrow.view(torch.int32) + (1 << 12)) >> 13 << 13).view(torch.float32)
+        return narrow.to(values.dtype)
 
 
 def _on_host(value: Any) -> Any:

@@ -9,6 +9,7 @@ place arose since the last, and the backward pass starts from the same activatio
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from benchhound.benchmarks.models.accuracy import distances
+from benchhound.benchmarks.models.accuracy.reference import takes_hooks
 from benchhound.benchmarks.models.model import tensors
 
 _CHOICES = ("argmax", "argmin", "topk")
@@ -35,6 +37,7 @@ class Stretch:
     module: str  # whose own code did it
     error: float
     overflows: bool  # the right answer is too large for the checked run's type
+    outliers: int = 0  # single values that are far off
 
 
 def label(path: str, module: torch.nn.Module) -> str:
@@ -64,8 +67,10 @@ def recording(root: torch.nn.Module, trail: Trail, room: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def following(root: torch.nn.Module, trail: Trail, stretches: list[Stretch], noise: float = 0) -> Iterator[None]:
-    """`noise` disturbs each value that is taken over by about that share of itself."""
+def following(
+    root: torch.nn.Module, trail: Trail, stretches: list[Stretch], noise: float = 0, far: float = math.inf
+) -> Iterator[None]:
+    """`noise` disturbs each value that is taken over by about that share of itself. `far` says what an outlier is."""
     stretches.clear()
     generator = torch.Generator().manual_seed(0)
     left = {place: deque(visits) for place, visits in trail.items()}
@@ -79,7 +84,8 @@ def following(root: torch.nn.Module, trail: Trail, stretches: list[Stretch], noi
             if theirs.is_floating_point() and theirs.numel():
                 error = distances.between(theirs, ours)
                 overflows = error > 1 and torch.finfo(theirs.dtype).max < float(ours.abs().max()) < 1e30
-                stretches.append(Stretch(module, error, overflows))
+                outliers = distances.outliers(theirs, ours, far) if error and far < math.inf else 0
+                stretches.append(Stretch(module, error, overflows, outliers))
             if 0 not in ours.stride():
                 ours.copy_(theirs)
                 if noise and ours.is_floating_point():
@@ -101,7 +107,7 @@ def shaken(root: torch.nn.Module, size: float, seed: int) -> Iterator[None]:
         return (output * (1 + size * noise)).to(output.dtype)
 
     with contextlib.ExitStack() as hooks:
-        for module in root.modules():
+        for module in filter(takes_hooks, root.modules()):
             if next(module.parameters(recurse=False), None) is not None:
                 hooks.enter_context(module.register_forward_hook(shake))
         yield
@@ -134,7 +140,7 @@ def _visiting(root: torch.nn.Module, visit: Callable[[Place, str, list[torch.Ten
         reach((names[module], True), running.pop(), output)
 
     with contextlib.ExitStack() as hooks, Choices():
-        for module in names:
+        for module in filter(takes_hooks, names):
             hooks.enter_context(module.register_forward_pre_hook(begin, with_kwargs=True))
-            hooks.enter_context(module.register_forward_hook(end))
+            hooks.enter_context(module.register_forward_hook(end, always_call=True))
         yield

@@ -26,6 +26,7 @@ _LOSS_SCALES = (4096.0, 256.0, 16.0, 1.0, 1 / 16, 1 / 256)
 _LARGEST_GRADIENT = 4096  # a sixteenth of fp16's range, since the other runs' gradients must fit too
 _FEWEST_TO_NORMALISE = 16  # values a channel: the spread of fewer can be all rounding
 _WANTS_TRAINING = re.compile(r"training mode|\.train\(\)")
+WORST = "worst value of the "
 _UNWATCHED: AbstractContextManager[Any] = contextlib.nullcontext()
 
 
@@ -34,13 +35,19 @@ class Results:
     """Kept on the host, to leave the device's memory to the next run."""
 
     outputs: Named  # "output" or "output N", and in training "loss"
+    least_gradient: float
     gradients: Named = field(default_factory=dict)  # by parameter, the last layer's first, as they are computed
 
     def errors(self, right: Results) -> dict[str, float]:
         if self.outputs.keys() != right.outputs.keys():
             return {"output": float("inf")}
         found = {name: distances.between(self.outputs[name], each) for name, each in right.outputs.items()}
-        gradients = distances.of_gradients(self.gradients, right.gradients) if right.gradients else {}
+        for name, each in right.outputs.items():
+            if each.is_floating_point() and each.numel() > 1:
+                found[WORST + name] = distances.of_worst_value(self.outputs[name], each)
+        if not right.gradients:
+            return found
+        gradients = distances.of_gradients(self.gradients, right.gradients, self.least_gradient)
         return found | {f"gradient of {name}": error for name, error in gradients.items()}
 
     def digests(self) -> dict[str, str]:
@@ -54,6 +61,7 @@ class Trials:
         self._loss_scale = 1.0
         self._reference_device = ctx.device.torch
         self._in_fp32: set[str] = set()
+        self._buffers = {name: each.detach().to("cpu", copy=True) for name, each in model.module.named_buffers()}
         model.module.eval()  # dropout draws other masks in fp64 and when compiled
         for module in model.module.modules() if train else ():
             if isinstance(module, torch.nn.RNNBase):  # cuDNN's backward pass needs the training mode
@@ -143,6 +151,13 @@ class Trials:
             if moving:
                 self._model.module.to(self._ctx.device.torch)
 
+    def _restore_buffers(self) -> None:
+        """A run may have changed them, as a quantiser's observer or a queue of past batches does."""
+        for name, buffer in self._model.module.named_buffers():
+            first = self._buffers.get(name)
+            if first is not None and first.shape == buffer.shape and not first.equal(buffer.to(first)):
+                buffer.detach().copy_(first)
+
     def _run(self, forward: Forward | None, device: torch.device, dtype: torch.dtype | None, autocast: Any) -> Results:
         def fresh(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
@@ -153,6 +168,7 @@ class Trials:
         model = self._model
         args, inputs = tree_map(fresh, (model.args, model.inputs))
         model.module.zero_grad()
+        self._restore_buffers()
         determinism.seed(determinism.SEED)
         with torch.set_grad_enabled(self._train):
             with autocast:
@@ -161,7 +177,8 @@ class Trials:
                 outputs = {"output" if len(found) == 1 else f"output {at}": each for at, each in enumerate(found)}
                 if self._train:
                     outputs["loss"] = model.loss(returned)
-            results = Results({name: each.detach().to("cpu", copy=True) for name, each in outputs.items()})
+            kept = {name: each.detach().to("cpu", copy=True) for name, each in outputs.items()}
+            results = Results(kept, self._precision.tolerance.least_gradient)
             if self._train:
                 (outputs["loss"] * self._loss_scale).backward()
                 for name, parameter in reversed(list(model.module.named_parameters())):

@@ -26,6 +26,13 @@ def start(options: Options) -> None:
         raise Unsupported(f"There is no backend '{options.compile_backend}'. There are: {', '.join(known)}.")
 
 
+def draw_as_eager_does() -> None:
+    """Inductor has a random generator of its own, whose numbers would look like a miscompile."""
+    from torch._inductor import config
+
+    config.fallback_random = True
+
+
 def compiled(forward: Forward, options: Options) -> Forward:
     chosen = {
         "mode": options.compile_mode,

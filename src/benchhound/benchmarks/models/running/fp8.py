@@ -25,6 +25,8 @@ def convert(device: Device, root: nn.Module, hybrid: bool) -> int:
         # GPT-2's Conv1D is a linear layer whose weight is stored the other way round.
         transposed = type(module).__name__ == "Conv1D"
         layer: Any = module
+        if isinstance(module, nn.TransformerEncoderLayer):
+            layer.activation_relu_or_gelu = 0  # turns off its fast path, which never calls its linear layers
         if (type(module) is nn.Linear or transposed) and not any(side % _ALIGNMENT for side in layer.weight.shape):
             layer.__class__, layer.transposed, layer.formats = Fp8Linear, transposed, (narrow[0], narrow[hybrid])
             converted += 1

@@ -16,6 +16,8 @@ from benchhound.node.ranks.world import World
 
 def replicate(ctx: Context, model: Model, forward: Forward, precision: Precision, static: bool) -> Forward:
     """`forward` may be compiled. Compiling the wrapper instead would skip a module that is all torch's own layers."""
+    if ctx.device.is_gpu:
+        _refuse_sparse_gradients(model.module, "NCCL")
     # DDP waits for every gradient unless told to look for unused parameters, and looking costs time.
     unused = not static and _has_unused_parameters(ctx, model, precision)
     ctx.note(find_unused_parameters=unused)
@@ -59,6 +61,8 @@ def shard(ctx: Context, world: World, root: nn.Module) -> nn.Module:
 
     if len({each.dtype for each in root.parameters()}) > 1:
         raise Unsupported("FSDP needs weights of one type, and this model mixes them. Use --precision amp.")
+    if torch.is_grad_enabled():
+        _refuse_sparse_gradients(root, "FSDP")
     blocks = list(dict.fromkeys(_blocks(root)))
     ctx.note(sharded_blocks=len(blocks), fsdp_version=2 if hasattr(fsdp, "fully_shard") else 1)
     if hasattr(fsdp, "fully_shard"):
@@ -76,6 +80,11 @@ def shard(ctx: Context, world: World, root: nn.Module) -> nn.Module:
         device_id=ctx.device.torch,
         use_orig_params=True,
     )
+
+
+def _refuse_sparse_gradients(root: nn.Module, by: str) -> None:
+    if any(isinstance(each, (nn.Embedding, nn.EmbeddingBag)) and each.sparse for each in root.modules()):
+        raise Unsupported(f"This model's embeddings have sparse gradients, which {by} cannot share. Use one process.")
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:

@@ -21,13 +21,19 @@ class Tolerance:
     forward: float  # of one module, given the same input as the reference
     gradient: float  # of one parameter's gradient, after the whole backward pass
     rounding: float  # of one operation, typically
+    least_gradient: float  # as a share of the model's typical one: a smaller gradient can be all rounding
+
+    @property
+    def one_value(self) -> float:
+        """Of any single value, as a share of the largest. In a norm, a few wrong values among millions are lost."""
+        return 4 * self.forward
 
 
-_FP32 = Tolerance(1e-4, 1e-3, 5e-7)
-_TF32 = Tolerance(5e-3, 5e-2, 3e-4)
-_FP16 = Tolerance(5e-3, 5e-2, 3e-4)
-_BF16 = Tolerance(3e-2, 2.5e-1, 2e-3)
-_FP8 = Tolerance(1.5e-1, 7e-1, 2e-2)
+_FP32 = Tolerance(1e-4, 1e-3, 5e-7, 5e-3)
+_TF32 = Tolerance(5e-3, 5e-2, 3e-4, 5e-2)
+_FP16 = Tolerance(5e-3, 5e-2, 3e-4, 5e-2)
+_BF16 = Tolerance(3e-2, 2.5e-1, 2e-3, 6e-2)
+_FP8 = Tolerance(1.5e-1, 7e-1, 2e-2, 1)
 
 
 @dataclass(frozen=True)

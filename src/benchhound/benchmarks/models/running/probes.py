@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from benchhound import Context
 from benchhound.node import endings, host
@@ -31,7 +32,7 @@ def count_flops(ctx: Context, work: Work) -> int:
 
         counter: Any = flop_counter.FlopCounterMode(display=False, custom_mapping=_formulas(flop_counter))
         counter.mod_tracker = _NoModules()
-        with counter:
+        with counter, _Unfused():
             work()
         return int(counter.get_total_flops())
     except Exception as error:  # the timings stand without it, unless the device itself has failed
@@ -39,6 +40,13 @@ def count_flops(ctx: Context, work: Work) -> int:
             raise
         traceback.print_exc()
         return 0
+
+
+class _Unfused(TorchFunctionMode):
+    """Under any such mode, torch's transformer layers give up their fast path, whose kernels have no count."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*args, **(kwargs or {}))
 
 
 class _NoModules:

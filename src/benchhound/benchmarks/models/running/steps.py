@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from benchhound import Context, Unsupported
-from benchhound.benchmarks.models.interface import Options
+from benchhound.benchmarks.models.interface import GRAPH_MODES, Options
 from benchhound.benchmarks.models.model import Forward, Model, tensors
 from benchhound.benchmarks.models.running.precision import Precision
-from benchhound.node.device import Work
+from benchhound.node.device import Device, Work
 
 _NEW_TOKENS = 32
+_MOST_SKIPS = 32  # each halves the loss scale, which starts at 2**16
 
 
 class Step:
@@ -31,7 +32,11 @@ class Step:
             if not model.generate:
                 raise Unsupported(f"{ctx.benchmark} does not generate text. Use -t eval or -t train.")
             self.new_tokens = options.new_tokens or model.generated_in_eval or _NEW_TOKENS
+        self._scaler: Any = None
         if self.new_tokens:
+            if ctx.device.is_gpu and options.compile_mode in GRAPH_MODES:
+                message = "Each token's CUDA graph would overwrite the cache that the next one reads."
+                raise Unsupported(f"{message} Use --compile, or compile_mode=max-autotune-no-cudagraphs.")
             ctx.note(new_tokens=self.new_tokens)
             self._compute = self._generate
         elif model.own_step:
@@ -64,6 +69,17 @@ class Step:
             self._own = self._model.own_step(forward)
         self._forward, self._compute = forward, self._unrecorded
 
+    def updates_weights(self) -> bool:
+        """The loss scaler skips an update whose gradients are not finite, so with those the loss stays finite too."""
+        if not self._scaler:
+            return True
+        for _ in range(_MOST_SKIPS):
+            before = self._scaler.get_scale()
+            self()
+            if self._scaler.get_scale() >= before > 0:
+                return True
+        return False
+
     def _autocast(self) -> Any:
         return self._precision.autocast(self._device.torch, cache=not self._options.cuda_graphs)
 
@@ -94,9 +110,9 @@ class Step:
             if "capturable" in group:
                 group["capturable"] = True
         # The scaler reads a flag back in every step, which a graph cannot record.
-        scaled = self._precision.cast == torch.float16 and self._device.is_gpu and not graphed
-        self._scaler = _scaler(self._options.distributed == "fsdp") if scaled else None
-        ctx.note(optimizer=type(self._optimizer).__name__, loss_scaling=scaled)
+        if self._precision.cast == torch.float16 and not graphed:
+            self._scaler = _scaler(self._device, self._options.distributed == "fsdp")
+        ctx.note(optimizer=type(self._optimizer).__name__, loss_scaling=bool(self._scaler))
 
     def _train(self) -> None:
         self._optimizer.zero_grad()
@@ -122,7 +138,9 @@ class Step:
         return [(each, each.cpu().pin_memory() if pinned else each.to("cpu", copy=True)) for each in given]
 
 
-def _scaler(sharded: bool) -> Any:
+def _scaler(device: Device, sharded: bool) -> Any:
+    if not device.is_gpu:
+        return None
     if sharded:
         from torch.distributed import fsdp
         from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
