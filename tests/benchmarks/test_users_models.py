@@ -142,6 +142,12 @@ def test_a_file_is_timed_and_checked(measure, tmp_path, settings):
     assert (timed.outcome, timed.facts["batch_size"], timed.facts["parameters"]) == ("ok", 3, 12)
 
 
+def test_lazy_layers_are_given_their_sizes(measure, tmp_path):
+    path = write(tmp_path / "net.py", FILE.replace("Linear(5, 2)", "LazyLinear(2)"))
+    heard = measure(path, "accuracy", "test=train")
+    assert (heard.outcome, heard.facts["parameters"]) == ("ok", 12)
+
+
 def test_a_named_function_may_give_keywords_and_a_loss(measure, tmp_path):
     write(tmp_path / "net.py", FILE)
     assert measure("net.py:with_loss", *STEP).facts["batch_size"] == 6

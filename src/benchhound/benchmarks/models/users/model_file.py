@@ -35,6 +35,9 @@ def load(order: Order, source: str) -> Model:
     if order.dtype != torch.float32:
         module.to(order.dtype)
     args, named = moving.moved(moving.arguments(inputs), order.device, order.dtype)
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        with torch.no_grad():
+            module.eval()(*args, **named)  # a lazy layer learns its size from its first input
     first_size = next((len(tensor) for tensor in tensors([args, named]) if tensor.dim()), 1)
     batch: Any = offered.get("batch_size") or first_size
     return replace(order, batch=batch).model(module, *args, inputs=named, loss=loss[0] if loss else None)
