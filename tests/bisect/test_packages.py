@@ -1,8 +1,7 @@
 """Releases of one package, and the packages that differ between two environments."""
 
-from pathlib import Path
+from importlib.metadata import distribution
 
-import pip
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -138,7 +137,8 @@ def test_a_release_beats_the_users_copy_of_that_version_and_the_working_director
         wheel(hound.folder / "wheels", "houndlib", version, {"houndlib.py": f"ANSWER = {answer}"})
     install(environment(hound.folder / "mine"), "houndlib", "1", {"houndlib.py": "ANSWER = 41"})
     site = next(hound.folder.glob("mine/lib/*/site-packages"))
-    (site / "pip").symlink_to(Path(pip.__file__).parent)
+    # Importing pip would switch off the distutils of setuptools, which later tests need through torch.
+    (site / "pip").symlink_to(distribution("pip").locate_file("pip"))
     hound.write("houndlib.py", "ANSWER = 41")
     search = ("bisect", "--package", "houndlib", "--find-links", "wheels", "--good", 1, "--bad", 2, "--python", "mine")
     assert found(hound(*search, *CHECK, "--json")) == [("2", "1")]
