@@ -1,3 +1,4 @@
+import os
 import sysconfig
 from pathlib import Path
 
@@ -25,14 +26,14 @@ def history(repo, length=16, culprit=11, unbuildable=(), other_failure=()):
 
 
 def test_the_commit_that_breaks_llamas_accuracy_is_named(hound, repo):
-    repo.commit({"sitecustomize.py": ""})
-    parent = repo.commit({"README": "unrelated"})
+    parent = repo.commit({"sitecustomize.py": ""})
     culprit = repo.commit({"sitecustomize.py": BREAK_LINEAR}, "Create the cuBLAS handle lazily")
-    repo.commit({"README": "also unrelated"})
+    repo.commit({"README": "unrelated"})
+    # Every run imports transformers, and the default confidence takes twice as many runs.
+    brief = [] if os.environ.get("SLOW_TESTS") else ["--confidence", "0.7", "--metric", "accuracy"]
+    llama = ["llama_v2_7b_16h", "-d", "cpu", "-t", "eval", "--accuracy", "--size", "tiny"]
 
-    result = hound(
-        "bisect", *repo.ends, "llama_v2_7b_16h", "-d", "cpu", "-t", "eval", "--accuracy", "--size", "tiny", "--json"
-    )
+    result = hound("bisect", *repo.ends, *llama, *brief, "--json")
 
     assert (result.status, result.json["status"]) == (0, "found")
     (found,) = result.json["culprits"]

@@ -67,7 +67,7 @@ def from_wheel(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     pip("wheel", "--no-deps", "--wheel-dir", folder, source)
     environment = new_environment(folder / "env")
-    pip("--python", environment / "bin/python", "install", *folder.glob("*.whl"))
+    pip("--python", environment / "bin/python", "install", "--no-compile", *folder.glob("*.whl"))
     lend("torch", site_of(environment))
     (site_of(environment) / "sitecustomize.py").write_text(NO_NETWORK)
     return environment
@@ -77,7 +77,7 @@ def from_wheel(source, tmp_path_factory):
 def from_git(source, tmp_path_factory):
     """The base install alone."""
     environment = new_environment(tmp_path_factory.mktemp("git") / "env")
-    pip("--python", environment / "bin/python", "install", f"git+{source.as_uri()}")
+    pip("--python", environment / "bin/python", "install", "--no-compile", f"git+{source.as_uri()}")
     return environment
 
 

@@ -211,7 +211,8 @@ class Pool:
         last = ("".join(said.strip().splitlines()[-1:]) or ("" if connection.messages else connection.printed))[:300]
         ending = f": {last}" if last else "."
         if status in _NOT_RUNNABLE and not connection.messages:
-            problem = lost("no_python", f"Its Python could not be started{ending}")
+            # A container runtime can drop the last words of a program that ends at once.
+            problem = lost("no_python", f"Its Python could not be started: {last or self._python or 'python3'}")
         elif connection.messages:
             problem = lost("node_lost", f"The agent ended early{ending}")
         else:

@@ -49,7 +49,7 @@ CAUSES = {
         "unknown", "Run it on more devices of this kind, with --repeat 2, to see which is the odd one."
     ),
     "out_of_memory": Cause("setup", "Free memory held by other processes, or ask for a smaller size or batch."),
-    "missing_package": Cause("setup", "Install it there with pip, or name an environment that has it with --python."),
+    "missing_package": Cause("setup", "Add it there (pip install), or name an environment that has it with --python."),
     "broken_package": Cause(
         "setup", "Reinstall the package named in the log, or use another environment with --python."
     ),
