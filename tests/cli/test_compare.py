@@ -130,3 +130,9 @@ def test_history_names_the_two_runs_and_prints_the_bisect_command(hound):
         "bisect --repo DIR --preset pytorch --good sha8 --bad sha9 hf_Bert -d cuda -t eval --metric latency"
         in shown.stdout
     )
+
+
+@pytest.mark.parametrize("name", ["latency", "latency_p99", "hf_Bert/fp32_train_step_time", "fp*"])
+def test_a_metric_that_a_model_may_report_is_not_refused_in_advance(hound, name):
+    sides = ["--good-python", sys.executable, "--bad-python", sys.executable]
+    assert hound("compare", "hf_Bert", *sides, "--metric", name, "--dry-run").status == 0

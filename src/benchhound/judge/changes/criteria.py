@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from benchhound.errors import InputError, did_you_mean
 from benchhound.judge.changes.sides import Side, Subject
-from benchhound.record import Workload
+from benchhound.record import Metric, Workload
 from benchhound.store.torchbench_metrics import parse_key
 
 # The chance of any false change among all the metrics. It is under the 5% that is promised, to leave
@@ -50,10 +50,17 @@ class Criteria:
 
     def require_declared(self, workloads: Sequence[Workload]) -> None:
         """Before anything runs. A command's metrics, and names with `<...>`, are known only afterwards."""
-        declared = [(each.benchmark, metric.name) for each in workloads for metric in each.metrics]
-        if all(each.entry for each in workloads) and not any("<" in name for _, name in declared):
-            subjects = [Subject(f"{benchmark}/{name}", benchmark, name) for benchmark, name in declared]
-            self.require_known([Side("", {subject: {} for subject in subjects})])
+        if not all(each.entry for each in workloads):
+            return
+        declared = [(each.benchmark, metric) for each in workloads for metric in each.metrics]
+        open_ended = [metric for _, metric in declared if "<" in metric.name]
+
+        def decidable(patterns: Sequence[str]) -> list[str]:
+            return [each for each in patterns if not any(_may_name(each, metric) for metric in open_ended)]
+
+        subjects = [Subject(f"{benchmark}/{metric.name}", benchmark, metric.name) for benchmark, metric in declared]
+        now = Criteria(*map(decidable, (self.metrics, self.higher_is_better, self.lower_is_better)))
+        now.require_known([Side("", {subject: {} for subject in subjects})])
 
     def _wants(self, subject: Subject) -> bool:
         if self.metrics:
@@ -64,6 +71,10 @@ class Criteria:
         if _matches(subject, self.higher_is_better):
             return replace(subject, better="higher")
         return replace(subject, better="lower") if _matches(subject, self.lower_is_better) else subject
+
+
+def _may_name(pattern: str, metric: Metric) -> bool:
+    return any(mark in pattern for mark in "*?[:") or any(map(metric.matches, (pattern, pattern.partition("/")[2])))
 
 
 def _matches(subject: Subject, patterns: Sequence[str]) -> bool:
