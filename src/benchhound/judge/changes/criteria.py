@@ -59,7 +59,7 @@ class Criteria:
             return [each for each in patterns if not any(_may_name(each, metric) for metric in open_ended)]
 
         subjects = [Subject(f"{benchmark}/{metric.name}", benchmark, metric.name) for benchmark, metric in declared]
-        now = Criteria(*map(decidable, (self.metrics, self.higher_is_better, self.lower_is_better)))
+        now = Criteria(decidable(self.metrics), decidable(self.higher_is_better), decidable(self.lower_is_better))
         now.require_known([Side("", {subject: {} for subject in subjects})])
 
     def _wants(self, subject: Subject) -> bool:
