@@ -2,10 +2,11 @@ import contextlib
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support.cli import ROOT, Hound, require
+from support.cli import ROOT, Hound, require, skip_or_fail
 from support.repository import Repo
 
 pytest_plugins = [
@@ -26,9 +27,22 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session")
+def python39(tmp_path_factory):
+    """The oldest Python that a node may have, with no package at all."""
+    folder = tmp_path_factory.mktemp("python39")
+    if subprocess.run([Path(require("python3.9")).resolve(), "-m", "venv", "--without-pip", folder]).returncode:
+        skip_or_fail("needs a python3.9 that runs")
+    return folder / "bin/python"
+
+
 @pytest.fixture
-def hound(tmp_path):
+def hound(tmp_path, request):
     hound = Hound(tmp_path)
+    bare = request.node.get_closest_marker("bare_node")
+    if bare and bare.args != (False,):
+        with contextlib.suppress(pytest.skip.Exception):  # outside CI, this Python will do
+            hound.python = request.getfixturevalue("python39")
     yield hound
     left = hound.processes()
     for pid in left:

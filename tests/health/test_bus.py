@@ -8,6 +8,8 @@ from benchhound.judge.health import bus, xids
 from benchhound.judge.health.node import FAIL, WARN, Node
 from benchhound.record import Inventory
 
+pytestmark = pytest.mark.bare_node
+
 
 @pytest.mark.parametrize(
     ("last", "device_files", "verdicts"),

@@ -6,6 +6,8 @@ from support.gpus import node, uuid
 from benchhound.judge import telemetry
 from benchhound.store.run_directory import RunDirectory
 
+pytestmark = pytest.mark.bare_node
+
 
 def only_record(hound):
     (record,) = RunDirectory(hound.folder / "run").records

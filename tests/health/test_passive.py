@@ -7,6 +7,8 @@ from support.gpus import blamed, node, uuid
 
 from benchhound.node import host
 
+pytestmark = pytest.mark.bare_node
+
 HEALTH = ("check", "--level", "health", "--expect", "skip=infiniband,host_ecc,scratch")
 without_gpu = pytest.mark.skipif(bool(host.gpus_on_bus()), reason="needs a machine without a GPU")
 

@@ -11,6 +11,8 @@ from support.gpus import blamed, node, uuid
 
 from benchhound.benchmarks.health import logs
 
+pytestmark = pytest.mark.bare_node
+
 THROTTLE_BITS = {"gpu_idle": 0x1, "sw_power_cap": 0x4, "hw_slowdown": 0x8, "hw_thermal_slowdown": 0x40}
 
 

@@ -8,6 +8,8 @@ from support.gpus import uuid
 
 from benchhound.node import host
 
+pytestmark = pytest.mark.bare_node
+
 MASK = "ctx.note(mask=os.environ.get('CUDA_VISIBLE_DEVICES')); passes(ctx)"
 
 
@@ -74,6 +76,7 @@ def test_unusable_gpus_never_become_a_quiet_cpu_run(hound, stub_driver, trouble,
     assert words in finding["message"]
 
 
+@pytest.mark.bare_node(False)
 @pytest.mark.skipif(bool(torch.version.cuda), reason="needs a CPU build of torch")
 def test_check_says_once_that_torch_cannot_use_the_gpus(hound, stub_driver):
     result = hound("check", env={**stub_driver, "STUB_GPUS": "01234567"})

@@ -1,14 +1,12 @@
-"""The node side on Python 3.9, with no package at all."""
+"""The node side on Python 3.9, with no package at all. The tests marked `bare_node` run there too."""
 
 import io
 import json
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
-from support.cli import ROOT, require, skip_or_fail
-from support.gpus import blamed, node, uuid
+from support.cli import ROOT
 
 from benchhound.backends import bundle
 
@@ -28,19 +26,13 @@ print(json.dumps([sys.version_info[:2], lacking]))
 """
 
 
-@pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("python39")
-    if subprocess.run([Path(require("python3.9")).resolve(), "-m", "venv", "--without-pip", folder]).returncode:
-        skip_or_fail("needs a python3.9 that runs")
-    return folder / "bin/python"
-
-
-def test_all_that_travels_compiles_and_what_needs_no_package_imports(python, tmp_path):
+def test_all_that_travels_compiles_and_what_needs_no_package_imports(python39, tmp_path):
     sent_when_needed = {f"other_{n}": path.read_bytes() for n, path in enumerate(ROOT.glob("src/**/on_node/*.py"))}
     assert sent_when_needed
     zipfile.ZipFile(io.BytesIO(bundle.pack(sent_when_needed))).extractall(tmp_path)
-    printed = subprocess.run([python, "-B", "-c", IMPORT_ALL], cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
+    printed = subprocess.run(
+        [python39, "-B", "-c", IMPORT_ALL], cwd=tmp_path, check=True, stdout=subprocess.PIPE
+    ).stdout
     version, lacking = json.loads(printed)
     assert version == [3, 9]
     assert "torch" in lacking.values()
@@ -49,7 +41,7 @@ def test_all_that_travels_compiles_and_what_needs_no_package_imports(python, tmp
     assert imported >= {"agent", "keeper", "worker", "monitor", "gpu_health"}
 
 
-def test_the_agent_and_keeper_see_each_ending(hound, python):
+def test_the_agent_and_keeper_see_each_ending(hound, python39):
     file = hound.benchmarks(
         fine="ctx.note(version=sys.version[:4]); passes(ctx)",
         wrong="ctx.report('speed', 1.0); ctx.verify(False, 'it differs')",
@@ -58,7 +50,7 @@ def test_the_agent_and_keeper_see_each_ending(hound, python):
     )
     command = """python -c 'import sys; print("{\\"minor\\": [%d]}" % sys.version_info[1])'"""
     records = hound(
-        "run", file, "kernel-launch", "--command", command, "-d", "cpu", "--python", python, "--json"
+        "run", file, "kernel-launch", "--command", command, "-d", "cpu", "--python", python39, "--json"
     ).records
     assert {name: record["outcome"] for name, record in records.items()} == {
         "fine": "ok",
@@ -72,13 +64,7 @@ def test_the_agent_and_keeper_see_each_ending(hound, python):
     assert records["command"]["metrics"]["minor"] == 9
 
 
-def test_a_deadline_ends_a_whole_tree(hound, python):
-    result = hound("run", "--command", "setsid sleep 600 & sleep 600", "--timeout", 1, "--python", python, "--json")
-    assert result.record["outcome"] == "timed_out"
-
-
-def test_health_finds_a_sick_gpu(hound, python, stub_driver):
-    log = "[1.0] NVRM: Xid (PCI:0000:17:00): 48, pid=1, An uncorrectable double bit error\n"
-    env = node(hound, stub_driver, log=log, readings={0: {"uncorrected": 2}})
-    result = hound("check", "--level", "health", "--python", python, "--json", env=env)
-    assert blamed(result) == {(uuid(0), "ecc", "uncorrected_ecc"), (uuid(7), "xid/48", "xid")}
+@pytest.mark.bare_node
+def test_the_mark_moves_a_test_there(hound, python39):
+    file = hound.benchmarks(where="ctx.note(python=sys.executable); passes(ctx)")
+    assert hound("run", file, "--json").record["facts"]["python"] == str(python39)

@@ -12,6 +12,8 @@ from support.cli import require, skip_or_fail
 
 from benchhound.store import files
 
+pytestmark = pytest.mark.bare_node
+
 MISHAPS = {
     "No space left on device": "subprocess.run(['sh', '-c', 'cat /dev/zero > {disk}/other'])",
     "Read-only file system": "subprocess.run(['mount', '-o', 'remount,bind,ro', '{disk}'], check=True)",

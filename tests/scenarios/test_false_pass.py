@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.bare_node
+
 WORKERS = {
     "exits_silently": ("os._exit(0)", "error"),
     "calls_exit": ("sys.exit(0)", "error"),

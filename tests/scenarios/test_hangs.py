@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 from benchhound.node.processes import GRACE_SECONDS
+
+pytestmark = pytest.mark.bare_node
 
 STUBBORN = """
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -51,6 +55,7 @@ def test_a_driver_that_never_answers(hound, stub_driver):
     assert result.records["command"]["outcome"] == "ok"
 
 
+@pytest.mark.bare_node(False)
 def test_a_rank_that_never_joins(hound):
     ranks = f"""
     ctx.phase("waiting for three ranks to join")

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support.cli import wait_for
 
+pytestmark = pytest.mark.bare_node
+
 
 def stall(hound, needs=()):
     """Starts a run whose second case hangs until the file `go` exists."""
@@ -37,7 +39,9 @@ def finish(hound):
     return result
 
 
-@pytest.mark.parametrize("needs", [[], ["torch"]], ids=["new interpreter", "forked"])
+@pytest.mark.parametrize(
+    "needs", [[], pytest.param(["torch"], marks=pytest.mark.bare_node(False))], ids=["new interpreter", "forked"]
+)
 def test_a_controller_killed_with_sigkill(hound, needs):
     process, _ = stall(hound, needs)
     process.kill()

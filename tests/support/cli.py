@@ -47,6 +47,7 @@ class Hound:
     def __init__(self, folder):
         self.folder = folder
         self.argv = [sys.executable, "-I", "-m", "benchhound"]
+        self.python = None  # if set, where `run` and `check` measure unless they are told otherwise
         self._tag = uuid.uuid4().hex
         self.env = {**os.environ, "HOUND_TEST_TAG": self._tag}
 
@@ -64,6 +65,8 @@ class Hound:
                 process.kill()
 
     def start(self, *arguments, env=None, cwd=None):
+        if self.python and arguments[0] in ("run", "check") and not {"--python", "--resume"} & set(arguments):
+            arguments = (*arguments, "--python", self.python)
         return subprocess.Popen(
             [*self.argv, *map(str, arguments)],
             cwd=cwd or self.folder,

@@ -86,7 +86,7 @@ def _inputs():
         "etc/benchhound/health.yaml": "gpus: 8",
         "rules.yaml": manual.block("rules.md", "yaml"),
         "my_model.py": manual.block("models.md", "python"),
-        "reduce.py": manual.block("architecture.md", "python"),
+        "reduce.py": manual.block("adding-a-benchmark.md", "python"),
         "my_benchmarks.py": _OWN_BENCHMARK,
         "summary-rules.yaml": _SUMMARY_RULES,
         "default.yaml": _CONFIG,
