@@ -27,6 +27,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("SLOW_TESTS"):
+        pytest.skip("runs with SLOW_TESTS=1")
+
+
 @pytest.fixture(scope="session")
 def python39(tmp_path_factory):
     """The oldest Python that a node may have, with no package at all."""

@@ -8,6 +8,7 @@ import re
 import runpy
 import shutil
 import signal
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from unittest import mock
 import pytest
 from markdown_it import MarkdownIt
 from support import manual, manual_folder
-from support.cli import ROOT, require
+from support.cli import ROOT, require, shared_data
 
 from benchhound import cli
 from benchhound.cli import measuring
@@ -41,11 +42,9 @@ ONLY_PLANNED = {
     r"-container ": "needs the user's images",
     r"-d cuda|_cuda$|cuda_graphs|tensorrt|megatron|nccl-bw.*engine=tool|gpu-burn.engine=tool|gpu-health": "needs a GPU",
     r"--expect (gpus=8|node.yaml) --python|--python \S+ --expect gpus=8": "needs eight GPUs",
-    r"--level standard": "takes ten minutes",
     r"--preset pytorch|--torch-repos-path": "builds PyTorch, for hours",
     r"--package torch|hf:Qwen": "downloads gigabytes",
-    r"^python benchmarks/": "measures for minutes or hours; its arguments are parsed",
-    r"^python docs/": "rewrites a committed file; it is imported",
+    r"benchmarks/gpu.py": "needs a GPU; its arguments are parsed",
     r"^make ": "CI runs the targets themselves; here they are looked up",
 }
 # Each takes 4 CPU seconds or far more, even with these flags added, so it is only planned unless SLOW_TESTS=1.
@@ -53,7 +52,23 @@ SLOW = {
     r"^benchhound (run|compare|triage) (hf_|resnet50|pytorch-)": "--size tiny",
     r"ort-inference": "-p size=tiny -p num_warmup=1 -p num_steps=2 -p batch_size=1",
     r"/yolov3$": "",
-    r"^benchhound (check$|sb exec |run -c config.yaml)": "",  # other tests run the like of these
+    r"^benchhound (check$|check --level standard|sb exec |run -c config.yaml)": "",
+    r"bisect_simulation": "--histories 1",
+    r"compare_accuracy|triage_accuracy": "--trials 2",
+    r"history_accuracy": "--trials 1 --otava-python=",
+    r"diagnose_accuracy": "--nodes 100 --fleets 1",
+    r"diagnose_speed": "--nodes 20 40 --rounds 1",
+    r"report_size": "--nodes 20",
+    r"explain_size": "--megabytes 1 10",
+    r"fleet_cost": "--hosts 2 --nodes 20",
+    r"health_cost": "--seconds 2",
+    r"hardware_ratios": "copy",
+    r"input_scaling": "inventory --rounds 1",
+    r"locate_simulation": "--runs 2",
+    r"model_accuracy": "resnet18 --precision fp32",
+    r"model_latency": "resnet18:eval:1 --pairs 6",
+    r"model_suite": "lennard_jones --eval-only",
+    r"^python ": "",
 }
 # These run with flags added that make them short.
 SHORTENED = {
@@ -64,11 +79,12 @@ SHORTENED = {
 }
 # The exit status is 0 unless it is here. What it finds was planted in the folder.
 STATUSES = {
-    r"explain|gpus=8|health.yaml": {1},
+    r"benchhound explain|gpus=8|health.yaml": {1},
     r"(diagnose|report) results-summary(?!.*--rules)": {1},
     r"compare (metrics-|a.json|--command 'python bench.py')|history .userbenchmark": {1},
     r"nightly": {3},  # the first night
     r"wall_time --good-python|(compare|triage) hf_Bert|diagnose gpus": {0, 1, 3},  # real timings
+    r"^python benchmarks/": {0, 1},  # so short a run may miss its target
 }
 NO_DRY_RUN = re.compile("benchhound (torchbench|sb deploy|sb exec) ")
 EXAMPLES = manual.examples()
@@ -140,11 +156,30 @@ def run(example, added):
     if "outputs/RUN" in example or "--resume out " in example:
         shutil.copytree("RUN", re.search(r"--resume (\S+)", example)[1], dirs_exist_ok=True)
     for (program, *arguments), feeder in manual.commands(example):
+        if program == "python":
+            yield run_script(*arguments, *added.split())
+            continue
         assert program == "benchhound", "Only benchhound is run. Add this to a table, with the reason."
         with interrupted_after(300):
             status = benchhound(*map(rehomed, arguments), *added.split(), stdin=manual_folder.XID if feeder else "")
         yield status
         added = ""
+
+
+def run_script(script, *arguments):
+    """Those in docs/ rewrite files beside them, so a copy is run."""
+    shutil.copytree(ROOT / "docs", "checkout/docs")
+    for name in ("benchmarks", "src", "tests"):
+        Path("checkout", name).symlink_to(ROOT / name)
+    if "BASELINE.json" in arguments:
+        shutil.copy(shared_data("gpu/sb-baseline-ndv4-a100.json"), "BASELINE.json")
+    # fleet_cost.py starts its own SSH hosts, in a namespace.
+    path = os.environ["PATH"].partition(os.pathsep)[2] if arguments[:1] == ("ssh",) else os.environ["PATH"]
+    argv = [sys.executable, Path("checkout", script).absolute(), *arguments]
+    done = subprocess.run(argv, env=os.environ | {"PATH": path}, capture_output=True, text=True, timeout=300)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert script.startswith("docs/") or re.search(r"\d", done.stdout), done.stderr
+    return done.returncode
 
 
 def plan(example, monkeypatch):
