@@ -25,5 +25,7 @@ $(BIN)/pip:
 
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[$*]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[$*]'
+	@# pip compiles on one core. A few of torch's files are for a newer Python, and fail.
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
 	@touch $@

@@ -72,6 +72,7 @@ def test_an_endless_loop_is_bad_and_costs_few_steps(hound, repo, timed):
     assert result.json["builds"] <= 8
 
 
+@pytest.mark.slow
 def test_two_metrics_have_two_culprits_unless_one_is_asked_for(hound, repo):
     for number in range(16):
         repo.commit({"out": json.dumps({"time": 2 if number >= 4 else 1, "memory": 9 if number >= 12 else 5})})
@@ -89,6 +90,7 @@ def test_a_failure_that_becomes_frequent(hound, repo, timed):
     assert ids(hound(*timed(step(9, 50), length=16, script=script), "--json")) == [repo.commits[9]]
 
 
+@pytest.mark.slow
 def test_wall_time_counts_only_when_asked_for(hound, repo, timed):
     search = timed(step(2, 2), length=4, script="[ $(cat level) = 1 ] || sleep 0.25")
     assert hound(*search, "--json").json["status"] == "not_reproduced"

@@ -19,6 +19,7 @@ def found(result):
     return [(culprit["id"], culprit["parent"]) for culprit in result.json["culprits"]]
 
 
+@pytest.mark.slow
 def test_releases_are_ordered_as_versions_and_need_no_pip_in_the_environment(hound):
     for version, answer in (("1.2", 42), ("1.9", 42), ("1.10rc1", 41), ("1.10", 41), ("1.11", 41)):
         wheel(hound.folder / "my wheels", "houndlib", version, {"houndlib.py": f"ANSWER = {answer}"})
@@ -151,6 +152,7 @@ def test_data_outside_site_packages_is_in_every_mixture(pair):
     assert found(search('open(sys.prefix + "/share/data.txt") and p3.V == 2', "sys")) == [("p3==2", "p3==1")]
 
 
+@pytest.mark.slow
 def test_a_small_change_is_not_taken_for_a_large_one(hound, pair):
     good, bad, _ = pair
     timing = "import p1, p4, p8; print((1.1 if p1.V == 2 else 1) * (4 if p4.V == p8.V == 2 else 1))"

@@ -49,7 +49,8 @@ ONLY_PLANNED = {
 }
 # Each takes 4 CPU seconds or far more, even with these flags added, so it is only planned unless SLOW_TESTS=1.
 SLOW = {
-    r"^benchhound (run|compare|triage) (hf_|resnet50|pytorch-)": "--size tiny",
+    r"^benchhound (compare|triage) hf_": "--size tiny --repeat 5",
+    r"^benchhound run (hf_|resnet50|pytorch-)": "--size tiny",
     r"ort-inference": "-p size=tiny -p num_warmup=1 -p num_steps=2 -p batch_size=1",
     r"/yolov3$": "",
     r"^benchhound (check$|check --level standard|sb exec |run -c config.yaml)": "",
