@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from benchhound.errors import InputError
+from benchhound.node import collector
 from benchhound.plan.inventory import as_ini, as_yaml, variables
 from benchhound.plan.inventory.groups import Groups
 from benchhound.store import user_files
@@ -16,6 +17,7 @@ _LOOKS_LIKE_YAML = re.compile(r"---|%YAML|\{|[\w.-]+:(\s|$)")
 _VAULT = "$ANSIBLE_VAULT"
 
 
+@collector.paused()
 def read(path: Path, limit: str | list[str] | None = None, has_password: bool = False) -> list[Host]:
     """`limit` is what `--hosts` was given, or a list of names.
 
