@@ -10,9 +10,10 @@ from support.gpus import blamed
 from benchhound.node import host
 from benchhound.node.gpus import amd_smi
 
-pytestmark = pytest.mark.bare_node
-
-pytestmark = pytest.mark.skipif("NVIDIA" in host.gpus_on_bus(), reason="needs a machine without NVIDIA GPUs")
+pytestmark = [
+    pytest.mark.bare_node,
+    pytest.mark.skipif("NVIDIA" in host.gpus_on_bus(), reason="needs a machine without NVIDIA GPUs"),
+]
 CALM = {f"{limit}_violation_status": "NOT ACTIVE" for limit in ("prochot", "ppt", "socket_thermal")}
 
 

@@ -64,6 +64,11 @@ def test_the_agent_and_keeper_see_each_ending(hound, python39):
     assert records["command"]["metrics"]["minor"] == 9
 
 
+def test_a_deadline_ends_a_whole_tree(hound, python39):
+    result = hound("run", "--command", "setsid sleep 600 & sleep 600", "--timeout", 1, "--python", python39, "--json")
+    assert result.record["outcome"] == "timed_out"
+
+
 @pytest.mark.bare_node
 def test_the_mark_moves_a_test_there(hound, python39):
     file = hound.benchmarks(where="ctx.note(python=sys.executable); passes(ctx)")
