@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support.cli import ROOT, Hound, require, skip_or_fail
+from support.cli import ROOT, SLOW_TESTS, Hound, require, skip_or_fail
 from support.repository import Repo
 
 pytest_plugins = [
@@ -28,7 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not os.environ.get("SLOW_TESTS"):
+    if item.get_closest_marker("slow") and not SLOW_TESTS:
         pytest.skip("runs with SLOW_TESTS=1")
 
 

@@ -1,9 +1,8 @@
-import os
 import sysconfig
 from pathlib import Path
 
 import pytest
-from support.cli import wait_for
+from support.cli import SLOW_TESTS, wait_for
 from support.repository import Repo, snapshot
 
 CHECK = ("--command", "python -c 'import library; assert library.ANSWER == 42'")
@@ -30,7 +29,7 @@ def test_the_commit_that_breaks_llamas_accuracy_is_named(hound, repo):
     culprit = repo.commit({"sitecustomize.py": BREAK_LINEAR}, "Create the cuBLAS handle lazily")
     repo.commit({"README": "unrelated"})
     # Every run imports transformers, and the default confidence takes twice as many runs.
-    brief = [] if os.environ.get("SLOW_TESTS") else ["--confidence", "0.7", "--metric", "accuracy"]
+    brief = [] if SLOW_TESTS else ["--confidence", "0.7", "--metric", "accuracy"]
     llama = ["llama_v2_7b_16h", "-d", "cpu", "-t", "eval", "--accuracy", "--size", "tiny"]
 
     result = hound("bisect", *repo.ends, *llama, *brief, "--json")

@@ -1,11 +1,11 @@
 """From two results to the culprit, as TorchBench's users go about it."""
 
 import json
-import os
 import re
 
 import pytest
 import yaml
+from support.cli import SLOW_TESTS
 from support.repository import Repo, snapshot
 from support.sb import benchhound
 from support.torchbench import DETECTOR, QUICK_IMPORTS, project, script, write_userbenchmark
@@ -51,7 +51,7 @@ def test_the_commit_that_breaks_llama_is_named_under_torchbenchs_key(hound, pyto
     github = {"GITHUB_ENV": hound.folder / "env"}
     hound("torchbench", "regression_detector.py", "--control", "a.json", "--treatment", "b.json", "--output", "r.yaml")
     flags = "--work-dir . --torch-repos-path repos --config r.yaml --output result.json --skip-update pytorch"
-    if not os.environ.get("SLOW_TESTS"):  # unaided, the search makes 24 runs of llama, as it does in tests/bisect
+    if not SLOW_TESTS:  # unaided, the search makes 24 runs of llama, as it does in tests/bisect
         hound.argv = ["sh", "-c", 'echo bad | "$@" --interactive', "-", *hound.argv]
     found = hound("torchbench", "bisection.py", *flags.split(), env=github)
 

@@ -17,7 +17,7 @@ from unittest import mock
 import pytest
 from markdown_it import MarkdownIt
 from support import manual, manual_folder
-from support.cli import ROOT, require, shared_data
+from support.cli import ROOT, SLOW_TESTS, require, shared_data
 
 from benchhound import cli
 from benchhound.cli import measuring
@@ -231,7 +231,7 @@ def test_example(example, prepared, tmp_path, monkeypatch, capfd):
     own_copy = partial(shutil.copytree, prepared, tmp_path / "reader", symlinks=True)
     if lookup(MENTIONS, example):
         look_up_flags(example, capfd)
-    elif lookup(ONLY_PLANNED, example) or (slow is not None and not manual_folder.SLOW):
+    elif lookup(ONLY_PLANNED, example) or (slow is not None and not SLOW_TESTS):
         enter(own_copy() if NO_DRY_RUN.match(example) else prepared, monkeypatch)
         plan(example, monkeypatch)
     else:

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SLOW_TESTS = bool(os.environ.get("SLOW_TESTS"))
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """A reader's folder: everything that the manual's examples name. It is also `~`, and `/` for paths such as /opt."""
 
 import json
-import os
 import shutil
 import site
 import sys
@@ -9,9 +8,9 @@ from dataclasses import replace
 
 from benchhound.record import Measurement
 from support import manual, packages, scenes, torchbench
+from support.cli import SLOW_TESTS
 from support.repository import Repo
 
-SLOW = bool(os.environ.get("SLOW_TESTS"))
 # Whatever could reach another machine leaves a trace instead.
 TRAPPED = ("ssh", "salloc", "srun", "sinfo", "scontrol", "mpirun", "kubectl", "docker", "podman", "apptainer")
 _TRAP = '#!/bin/sh\n[ "$*" = --version ] || echo "$0 $*" >> "$HOME/trapped"\nexit 255\n'
@@ -119,7 +118,7 @@ def _environments(folder):
         pytest = python.with_name("pytest")
         pytest.write_text("#!/usr/bin/env python\nimport lib\nassert lib.SECONDS == 1\n")
         pytest.chmod(0o755)
-        if SLOW:  # the models need torch
+        if SLOW_TESTS:  # the models need torch
             lent = "".join(f"import site; site.addsitedir({each!r})\n" for each in site.getsitepackages())
             packages.install(python, "lent", "1.0", {"lent.pth": lent})
         for alias in (f"{name}-env", f"envs/{name}"):
