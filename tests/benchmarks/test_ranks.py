@@ -4,6 +4,7 @@ import ipaddress
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import torch.distributed as dist
 import torch.distributed.run  # once here, instead of in every case
 from support.in_process import call, spoil
 
+from benchhound.node.ranks import torchrun
 from benchhound.node.ranks.world import World
 from benchhound.plan import cases, workloads
 from benchhound.record import DeviceInfo, Inventory
@@ -42,8 +44,8 @@ def test_six_collectives_in_three_ranks():
     heard = call(*NCCL, "ngpus=3", f"operation={','.join(OPERATIONS)}")
     assert (heard.outcome, heard.facts) == ("ok", {"ranks": 3, "backend": "gloo"})
     for name, bus_share in OPERATIONS.items():
-        time, algbw, busbw = (heard.metrics[f"{name}_1200000_{end}"] for end in ("time", "algbw", "busbw"))
-        assert (algbw, busbw) == pytest.approx((1200 / time, algbw * bus_share))
+        taken, algbw, busbw = (heard.metrics[f"{name}_1200000_{end}"] for end in ("time", "algbw", "busbw"))
+        assert (algbw, busbw) == pytest.approx((1200 / taken, algbw * bus_share))
 
 
 def test_sizes_are_whole_elements_for_every_rank():
@@ -96,7 +98,9 @@ def test_one_wrong_value_names_its_rank(monkeypatch, arguments, owner, operation
 
 
 def test_a_crash_is_not_hidden_by_the_errors_that_it_causes(monkeypatch):
-    real = dist.broadcast
+    real, launch = dist.broadcast, torchrun._torchrun
+    # On a busy node, torchrun tells of the death long after the other rank has complained.
+    monkeypatch.setattr(torchrun, "_torchrun", lambda *given: (launch(*given), time.sleep(2)))
     monkeypatch.setattr(
         dist, "broadcast", lambda *given: os.kill(os.getpid(), signal.SIGKILL) if in_rank(1)() else real(*given)
     )

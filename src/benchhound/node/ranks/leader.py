@@ -21,7 +21,7 @@ from benchhound.node.ranks import layout, mpirun, scripts, torchrun
 from benchhound.record import Outcome, Problem, to_json
 
 _CPU_RANKS = 2
-# An error may only be the echo of a crash, which takes a moment to be seen here, and longer on another node.
+# Any error may come from another rank's crash, which takes a moment to be seen. One that reads like it waits longer.
 _CRASH_SECONDS = 1.0
 _ECHO_SECONDS = 20.0
 _ECHO = re.compile(
@@ -139,7 +139,8 @@ class _Leader:
                 self._launcher_ended()
             if elsewhere := self._crew.failure():
                 self._fail(elsewhere, distance=2, patience=_CRASH_SECONDS / 2)  # a rank here may fail in its own right
-            if time.monotonic() >= self._give_up:
+            all_have_spoken = self._crew.size == 1 and all(each.finished for each in self._members)
+            if self._failures and (all_have_spoken or time.monotonic() >= self._give_up):
                 raise min(self._failures, key=lambda each: each[0])[1]
 
     def _listen(self) -> None:
@@ -191,8 +192,9 @@ class _Leader:
         message = ("" if problem.outcome is Outcome.UNSUPPORTED else f"In {self._name([rank])}: ") + problem.message
         if problem.outcome is not Outcome.ERROR:
             self._fail(Failure(message, problem.outcome, problem.cause), distance=0, patience=0)
-        elif self._crew.size > 1 and _ECHO.search(message):
-            self._fail(Failure(message, problem.outcome, "unreachable"), distance=3, patience=_ECHO_SECONDS)
+        elif _ECHO.search(message):
+            cause = "unreachable" if self._crew.size > 1 else problem.cause
+            self._fail(Failure(message, problem.outcome, cause), distance=3, patience=_ECHO_SECONDS)
         else:
             self._fail(Failure(message, problem.outcome, problem.cause), distance=1, patience=_CRASH_SECONDS)
 
