@@ -81,7 +81,7 @@ def test_metric_names(arguments, metrics):
         (NCCL, dist, "all_reduce", 1),
         ((*NCCL, "operation=allgather"), World, "all_gather", 1),
         ((*NCCL, "operation=reducescatter"), World, "reduce_scatter", 1),
-        ((*NCCL, "operation=alltoall"), dist, "all_to_all_single", 1),
+        ((*NCCL, "operation=alltoall"), World, "all_to_all", 1),
         ((*NCCL, "operation=broadcast"), dist, "broadcast", 1),
         ((*NCCL, "operation=reduce"), dist, "reduce", 0),
         (SHARDING, dist, "all_reduce", 1),
@@ -95,6 +95,21 @@ def test_one_wrong_value_names_its_rank(monkeypatch, arguments, owner, operation
     heard = call(*arguments)
     assert (heard.outcome, heard.metrics) == ("wrong_answer", {})
     assert heard.message.startswith(f"In rank {rank}: ")
+
+
+def test_gloo_is_asked_for_everything_before_anything_is_sent(monkeypatch):
+    """A request that queues behind data halves the speed, by chance, and the locator then blames a healthy node."""
+    asked, irecv, isend = [], dist.irecv, dist.isend
+
+    def send(*given):
+        assert len(asked) in (2, 4, 6)
+        return isend(*given)
+
+    monkeypatch.setattr(dist, "irecv", lambda *given: asked.append(given) or irecv(*given))
+    monkeypatch.setattr(dist, "isend", send)
+    monkeypatch.delattr(dist, "all_to_all_single")
+    heard = call(*NCCL, "ngpus=3", "operation=alltoall")
+    assert (heard.outcome, heard.message) == ("ok", "")
 
 
 def test_a_crash_is_not_hidden_by_the_errors_that_it_causes(monkeypatch):

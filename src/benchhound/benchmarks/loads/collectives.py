@@ -61,7 +61,7 @@ class Collective:
             "reduce": (whole, whole, lambda: dist.reduce(whole, 0)),
             "allgather": (own, whole, lambda: world.all_gather(whole, own)),
             "reducescatter": (whole, own, lambda: world.reduce_scatter(own, whole)),
-            "alltoall": (whole, other, lambda: dist.all_to_all_single(other, whole)),
+            "alltoall": (whole, other, lambda: world.all_to_all(other, whole)),
         }
         source, self._received, call = calls[self._name]
         self._received.fill_(-1)  # no answer is negative

@@ -32,6 +32,19 @@ class World:
         else:
             dist.all_gather(list(whole.chunk(self.size)), part)
 
+    def all_to_all(self, received: torch.Tensor, sent: torch.Tensor) -> None:
+        """Gloo's own sends before it asks to receive. By chance, a link's two directions then take turns or overlap."""
+        if self._device.is_gpu:
+            dist.all_to_all_single(received, sent)
+            return
+        incoming, outgoing = received.chunk(self.size), sent.chunk(self.size)
+        others = [(self.rank + step) % self.size for step in range(1, self.size)]
+        transfers = [dist.irecv(incoming[rank], rank) for rank in others]
+        transfers += [dist.isend(outgoing[rank], rank) for rank in others]
+        incoming[self.rank].copy_(outgoing[self.rank])
+        for transfer in filter(None, transfers):
+            transfer.wait()
+
     def reduce_scatter(self, part: torch.Tensor, whole: torch.Tensor) -> None:
         try:
             getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)(part, whole)
