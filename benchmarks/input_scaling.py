@@ -175,6 +175,7 @@ def measure(make, size, rounds):
             started = time.process_time()
             job()
             seconds.append(time.process_time() - started)
+        gc.collect()  # empties Python's free lists, whose objects would be reused without being counted
         tracemalloc.start()
         job()
         peak = tracemalloc.get_traced_memory()[1]
@@ -186,14 +187,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only the inputs whose name has one of these words")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scale", type=int, default=1, help="start from this many times the usual size")
     given = parser.parse_args()
-    print(f"{'input':28}{'usual':>6}{'CPU s':>8}{'x at 10x':>10}{'peak MB':>9}{'x at 10x':>10}")
+    print(f"{'input':28}{'size':>6}{'CPU s':>8}{'x at 10x':>10}{'peak MB':>9}{'x at 10x':>10}")
     for name, (usual, make) in KINDS.items():
         if not given.only or any(word in name for word in given.only):
-            seconds, peak = measure(make, usual, given.rounds + 1)
-            more_seconds, higher = measure(make, 10 * usual, given.rounds)
+            size = usual * given.scale
+            seconds, peak = measure(make, size, given.rounds + 1)
+            more_seconds, higher = measure(make, 10 * size, given.rounds)
             print(
-                f"{name:28}{usual:6}{seconds:8.3f}{more_seconds / seconds:10.1f}{peak:9.1f}{higher / peak:10.1f}",
+                f"{name:28}{size:6}{seconds:8.3f}{more_seconds / seconds:10.1f}{peak:9.1f}{higher / peak:10.1f}",
                 flush=True,
             )
 

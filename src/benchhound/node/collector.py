@@ -1,4 +1,4 @@
-"""Importing torch or reading an inventory makes little garbage, yet the collector keeps looking for some."""
+"""Importing torch or reading a long file makes little garbage, yet the collector keeps looking for some."""
 
 from __future__ import annotations
 

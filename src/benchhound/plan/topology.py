@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchhound.errors import InputError
+from benchhound.node import collector
 from benchhound.record import Inventory
 from benchhound.store import user_files
 
@@ -24,6 +25,7 @@ class Device:
     cabled_to: list[str] = field(default_factory=list)
 
 
+@collector.paused()
 def read_fabric(path: Path) -> dict[str, Device]:
     """Switches and adapters by name, such as S-0002c90300a1b2c3, in the file's order."""
     devices: dict[str, Device] = {}
