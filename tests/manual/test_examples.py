@@ -8,6 +8,7 @@ import re
 import runpy
 import shutil
 import signal
+import site
 import subprocess
 import sys
 from functools import partial
@@ -18,6 +19,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support import manual, manual_folder
 from support.cli import ROOT, SLOW_TESTS, require, shared_data
+from support.rigs.podman import IMAGE
 
 from benchhound import cli
 from benchhound.cli import measuring
@@ -39,18 +41,20 @@ MENTIONS = {
 # These are read, their files too, and stopped where they would start to measure.
 ONLY_PLANNED = {
     r" (-l|-f|--hosts|--slurm|--kubernetes|--good-host) ": "needs a cluster",
-    r"-container ": "needs the user's images",
     r"-d cuda|_cuda$|cuda_graphs|tensorrt|megatron|nccl-bw.*engine=tool|gpu-burn.engine=tool|gpu-health": "needs a GPU",
     r"--expect (gpus=8|node.yaml) --python|--python \S+ --expect gpus=8": "needs eight GPUs",
-    r"--preset pytorch|--torch-repos-path": "builds PyTorch, for hours",
-    r"--package torch|hf:Qwen": "downloads gigabytes",
     r"benchmarks/gpu.py": "needs a GPU; its arguments are parsed",
-    r"^make ": "CI runs the targets themselves; here they are looked up",
 }
 # Each takes 4 CPU seconds or far more, even with these flags added, so it is only planned unless SLOW_TESTS=1.
 SLOW = {
+    r"^make test": "ARGS=tests/test_api.py",
+    r"^make check": "ARGS=--output-dir=$(HOME)/checked",
+    r"^make lint": "",
+    r"--package torch": "--size tiny",
+    r"torchbench nightly .*hf_Bert": "--userbenchmark-args=lennard_jones",
+    r"--preset pytorch|--torch-repos-path": "",
     r"^benchhound (compare|triage) hf_": "--size tiny --repeat 5",
-    r"^benchhound run (hf_|resnet50|pytorch-)": "--size tiny",
+    r"^benchhound run (hf[_:]|resnet50|pytorch-)": "--size tiny",
     r"ort-inference": "-p size=tiny -p num_warmup=1 -p num_steps=2 -p batch_size=1",
     r"/yolov3$": "",
     r"^benchhound (check$|check --level standard|sb exec |run -c config.yaml)": "",
@@ -83,6 +87,7 @@ STATUSES = {
     r"benchhound explain|gpus=8|health.yaml": {1},
     r"(diagnose|report) results-summary(?!.*--rules)": {1},
     r"compare (metrics-|a.json|--command 'python bench.py')|history .userbenchmark": {1},
+    r"nightly --userbenchmark test_bench": {1},
     r"nightly": {3},  # the first night
     r"wall_time --good-python|(compare|triage) hf_Bert|diagnose gpus": {0, 1, 3},  # real timings
     r"^python benchmarks/": {0, 1},  # so short a run may miss its target
@@ -118,6 +123,8 @@ def enter(folder, monkeypatch):
     )
     for name in ("PIP_NO_INDEX", "HF_HUB_OFFLINE"):
         monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{folder}/wheels")
+    monkeypatch.setenv("HF_HUB_CACHE", f"{folder}/hub")
     for name in [name for name in os.environ if name.startswith(("SLURM_", "GITHUB_"))]:
         monkeypatch.delenv(name)
 
@@ -160,11 +167,30 @@ def run(example, added):
         if program == "python":
             yield run_script(*arguments, *added.split())
             continue
+        if program == "make":
+            yield run_make(*arguments, *added.split())
+            continue
         assert program == "benchhound", "Only benchhound is run. Add this to a table, with the reason."
-        with interrupted_after(300):
+        with interrupted_after(900 if SLOW_TESTS else 300):
             status = benchhound(*map(rehomed, arguments), *added.split(), stdin=manual_folder.XID if feeder else "")
         yield status
         added = ""
+
+
+def run_make(*arguments):
+    """In the environment that runs these tests, so nothing is installed."""
+    installed = [f"--assume-old={sys.prefix}/.has-{extra}" for extra in ("torch", "dev")]
+    return subprocess.run(["make", "-C", ROOT, f"VENV={sys.prefix}", *installed, *arguments], timeout=300).returncode
+
+
+def run_in_podman(example, added, request):
+    """The images that it names are the rig's, and borrow the packages of this environment."""
+    hound, podman = request.getfixturevalue("hound"), request.getfixturevalue("podman")
+    request.getfixturevalue("podman_rig").attach(hound)
+    for image in re.findall(r"-container (\S+)", example):
+        podman("tag", IMAGE, image)
+    lent = (f"--volume={sys.prefix}:{sys.prefix}:ro", f"--env=PYTHONPATH={site.getsitepackages()[0]}")
+    return hound(*example.split()[1:], *added.split(), *podman.flags(*lent)[2:], "--json")
 
 
 def run_script(script, *arguments):
@@ -226,7 +252,7 @@ def look_up_flags(example, capfd):
 @pytest.mark.parametrize(
     "example", [each for each in EXAMPLES if not lookup(NOT_OURS, each)], ids=lambda each: each[:99]
 )
-def test_example(example, prepared, tmp_path, monkeypatch, capfd):
+def test_example(example, prepared, tmp_path, monkeypatch, capfd, request):
     slow = lookup(SLOW, example)
     own_copy = partial(shutil.copytree, prepared, tmp_path / "reader", symlinks=True)
     if lookup(MENTIONS, example):
@@ -234,6 +260,10 @@ def test_example(example, prepared, tmp_path, monkeypatch, capfd):
     elif lookup(ONLY_PLANNED, example) or (slow is not None and not SLOW_TESTS):
         enter(own_copy() if NO_DRY_RUN.match(example) else prepared, monkeypatch)
         plan(example, monkeypatch)
+    elif "-container " in example:
+        result = run_in_podman(example, slow, request)
+        assert result.status in lookup(STATUSES, example), result
+        assert {(each["problem"], each["failed"]) for each in result.json["combinations"]} == {(None, 0)}
     else:
         enter(own_copy(), monkeypatch)
         assert set(run(example, slow or lookup(SHORTENED, example, ""))) <= lookup(STATUSES, example, {0})

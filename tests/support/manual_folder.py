@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 from benchhound.record import Measurement
-from support import manual, packages, scenes, torchbench
+from support import manual, packages, scenes, stand_ins, torchbench
 from support.cli import SLOW_TESTS
 from support.repository import Repo
 
@@ -15,7 +15,7 @@ from support.repository import Repo
 TRAPPED = ("ssh", "salloc", "srun", "sinfo", "scontrol", "mpirun", "kubectl", "docker", "podman", "apptainer")
 _TRAP = '#!/bin/sh\n[ "$*" = --version ] || echo "$0 $*" >> "$HOME/trapped"\nexit 255\n'
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.\n"
-_KEY = "model=hf_Bert, test=eval, device=cpu, bs=None, extra_args=[], metric=latencies"
+_KEY = "model=lennard_jones, test=eval, device=cpu, bs=None, extra_args=[], metric=latencies"
 _BENCH = """
 import json, os
 try:
@@ -67,6 +67,8 @@ def prepare(folder):
     ends = _repositories(folder)
     _environments(folder)
     _results(folder)
+    stand_ins.torch_releases(folder / "wheels")
+    stand_ins.hub_cache(folder / "hub", "Qwen/Qwen2.5-7B", model_type="qwen2", architectures=["Qwen2ForCausalLM"])
     files = _inputs() | _metrics_files(*ends)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -102,9 +104,7 @@ def _repositories(folder):
     torchbench.write_userbenchmark(folder)
     own.git("tag", "v1.2", own.commit({"bench.py": _BENCH, **torchbench.project(latency=1)}))
     own.commit({"slower": "", **torchbench.project(latency=2)})
-    other = Repo(folder / "pytorch")
-    for tag in ("GOOD", "BAD"):
-        other.git("tag", tag, other.commit({"version.txt": "2.4.0"}))
+    other = stand_ins.pytorch(folder / "pytorch")
     for name in ("repos/pytorch", "src/transformers"):
         shutil.copytree(other.path, folder / name)
     return other.commits
