@@ -81,6 +81,7 @@ def test_each_fault_costs_only_its_node_and_resuming_runs_only_what_is_missing(h
     }
     for preflight in ("n5: Its host key has changed", "n7: Its Python could not", "n254 port 22: Connection refused"):
         assert preflight in stderr
+    assert "exec:" not in stderr
     assert all(each["device"] is None for node in result.json["nodes"] for each in node["findings"])
 
     before = len(stored(run))

@@ -81,3 +81,8 @@ def tied() -> tuple[str, ...]:
 
 def lost(cause: str, message: str) -> Problem:
     return Problem(Outcome.LOST, cause, message)
+
+
+def no_python(said: str) -> Problem:
+    """Without the name and line number that a shell puts before its complaint."""
+    return lost("no_python", f"Its Python could not be started: {said.rpartition(' exec: ')[2].rstrip('.')}.")

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from benchhound.backends.backend import Backend, lost
+from benchhound.backends.backend import Backend, lost, no_python
 from benchhound.backends.connection import Connection, Event, Finished, Garbled
 from benchhound.errors import InputError
 from benchhound.node import processes, wire
@@ -212,7 +212,7 @@ class Pool:
         ending = f": {last}" if last else "."
         if status in _NOT_RUNNABLE and not connection.messages:
             # A container runtime can drop the last words of a program that ends at once.
-            problem = lost("no_python", f"Its Python could not be started: {last or self._python or 'python3'}")
+            problem = no_python(last or self._python or "python3")
         elif connection.messages:
             problem = lost("node_lost", f"The agent ended early{ending}")
         else:

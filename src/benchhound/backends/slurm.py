@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from benchhound.backends import clients, containers, local
-from benchhound.backends.backend import Backend, Route, agent_command, lost
+from benchhound.backends.backend import Backend, Route, agent_command, lost, no_python
 from benchhound.backends.clients import Refused
 from benchhound.errors import InputError
 from benchhound.plan import hosts
@@ -103,7 +103,7 @@ class Slurm(Backend):
             return lost("job_ended", f"Slurm ended the step: {cancelled[1]}.")
         last = clients.last_line(said, besides=_STEP_ENDED) or clients.last_line(said)
         if status in _NOT_RUNNABLE:
-            return lost("no_python", f"Its Python could not be started: {last}.")
+            return no_python(last)
         return lost("node_lost", f"The step ended early: {last}.") if last else None
 
     def take_out(self, node: str, reason: str) -> str:

@@ -112,7 +112,8 @@ def describe(result: Triage) -> Document:
     sections += [*_findings(result), *_culprits(result)]
     verdict = Verdict.FAIL if result.is_found else Verdict.INCONCLUSIVE
     answer = (result.cause or "could not tell").replace("_", " ")
-    facts = [f"{words.plural(_rounds(result), 'round')}, each in a new order.", *filter(None, [result.checked])]
+    rounds = [f"{words.plural(_rounds(result), 'round')}, each in a new order."] if _rounds(result) else []
+    facts = [*rounds, *filter(None, [result.checked])]
     return Document("triage", verdict, headline(result), facts, sections, answer)
 
 
