@@ -163,6 +163,15 @@ def test_pyxis_is_used_where_srun_has_it(slurm, hound):
     ]
 
 
+def test_a_missing_python_is_named_even_if_srun_drops_the_tasks_words(slurm, hound):
+    deaf = f'#!/bin/sh\necho "srun: a warning" >&2\nexec {shutil.which("srun")} --error=none "$@"\n'
+    hound.write("bin/srun", deaf).chmod(0o755)
+    path = {"PATH": f"{hound.folder}/bin:{os.environ['PATH']}"}
+    slurm.rig().attach(hound)
+    result = hound("run", "--command", "true", "--slurm", "-l", "n2", "--python", "/absent", "--json", env=path)
+    assert result.record["message"] == "Its Python could not be started: /absent."
+
+
 def test_each_node_of_a_job_has_its_own_devices():
     job = """JobId=7 JobName=x
    JobState=RUNNING Reason=None Dependency=(null)

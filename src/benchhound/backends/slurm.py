@@ -101,9 +101,10 @@ class Slurm(Backend):
             return problem
         if cancelled := re.search(r"\*\*\* (STEP .*?) \*\*\*", said):
             return lost("job_ended", f"Slurm ended the step: {cancelled[1]}.")
-        last = clients.last_line(said, besides=_STEP_ENDED) or clients.last_line(said)
         if status in _NOT_RUNNABLE:
-            return no_python(last)
+            # srun can drop the words of a task that ends at once, and its own say nothing of the cause.
+            return no_python(clients.last_line(said, besides="^srun: ") or self.where.python or "python3")
+        last = clients.last_line(said, besides=_STEP_ENDED) or clients.last_line(said)
         return lost("node_lost", f"The step ended early: {last}.") if last else None
 
     def take_out(self, node: str, reason: str) -> str:
