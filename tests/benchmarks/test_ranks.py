@@ -123,6 +123,27 @@ def test_a_crash_is_not_hidden_by_the_errors_that_it_causes(monkeypatch):
     assert (heard.outcome, heard.message) == ("crashed", "In rank 1: Killed by SIGKILL.")
 
 
+def test_an_error_that_only_reads_like_an_echo_is_told_before_the_deadline(hound):
+    file = hound.write(
+        "broken.py",
+        """
+        from benchhound import Metric, benchmark
+        from benchhound.node.ranks import leader
+
+        @benchmark("broken", metrics=[Metric("x")], needs=["torch"], scope="all_devices")
+        def broken(ctx):
+            leader.run(ctx, 2, write)
+
+        def write(ctx, world):
+            if world.rank:
+                raise BrokenPipeError("Broken pipe")
+            world.barrier()
+        """,
+    )
+    record = hound("run", file, "--timeout", 15, "-d", "cpu", "--json").record
+    assert (record["outcome"], record["message"]) == ("error", "In rank 1: BrokenPipeError: Broken pipe")
+
+
 def test_a_rank_that_runs_out_of_memory(monkeypatch):
     real = dist.broadcast
     monkeypatch.setattr(dist, "broadcast", lambda *given: bytearray(sys.maxsize) if in_rank(1)() else real(*given))

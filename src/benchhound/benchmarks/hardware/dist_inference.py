@@ -123,7 +123,7 @@ class _Layer:
             self._world.all_gather(merged, part)
         else:
             merged = torch.empty_like(part)
-            dist.all_to_all_single(merged, part)
+            self._world.all_to_all(merged, part)
         return self._activate(merged)
 
     def reference(self) -> torch.Tensor:

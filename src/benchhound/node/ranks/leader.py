@@ -100,6 +100,7 @@ class _Leader:
         self._phase = ""
         self._failures: list[tuple[int, Failure]] = []  # each with how far it is from being the first cause
         self._give_up = float("inf")
+        self._deadline = time.monotonic() + ctx.job.workload.timeout
         self._oom_kills = host.oom_kills()
 
     def lead(self) -> int:
@@ -200,7 +201,9 @@ class _Leader:
 
     def _fail(self, failure: Failure, distance: int, patience: float) -> None:
         self._failures.append((distance, failure))
-        self._give_up = min(self._give_up, time.monotonic() + patience)
+        now = time.monotonic()
+        # Well before the deadline, which would put a time-out in the failure's place.
+        self._give_up = min(self._give_up, now + min(patience, (self._deadline - now) / 2))
 
     def _progress(self) -> str:
         """Worded to follow "while", since it is what a time-out will say."""
