@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support.packages import environment, install
+from support.packages import environment, install, project
 from support.repository import Repo
 
 CHECK = ("--command", "python -c 'import library; assert library.ANSWER == 42'")
@@ -150,19 +150,8 @@ def test_incremental_builds_share_a_tree_and_stay_within_the_disk_cap(hound, rep
 
 
 def test_the_pytorch_preset_builds_with_pip_and_ccache(hound, repo):
-    backend = """
-    import os, zipfile
-    def build_wheel(folder, *_, **__):
-        assert (os.environ["BUILD_TEST"], os.environ["CMAKE_CUDA_COMPILER_LAUNCHER"]) == ("0", "ccache")
-        with zipfile.ZipFile(folder + "/library-1-py3-none-any.whl", "w") as wheel:
-            wheel.write("src/library.py", "library.py")
-            wheel.writestr("library-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: library\\nVersion: 1\\n")
-            wheel.writestr("library-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
-            wheel.writestr("library-1.dist-info/RECORD", "")
-        return "library-1-py3-none-any.whl"
-    """
-    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    repo.commit({"backend.py": backend, "pyproject.toml": project, "src/library.py": "ANSWER = 42"})
+    check = 'assert (os.environ["BUILD_TEST"], os.environ["CMAKE_CUDA_COMPILER_LAUNCHER"]) == ("0", "ccache")'
+    repo.commit({**project("library", "1", "src/library.py", first=check), "src/library.py": "ANSWER = 42"})
     culprit = repo.commit({"src/library.py": "ANSWER = 41"})
     hound.write("bin/ccache", "").chmod(0o755)
     path = {"PATH": f"{hound.folder / 'bin'}:{hound.env['PATH']}"}

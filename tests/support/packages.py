@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import textwrap
 import zipfile
 
 
@@ -21,6 +22,24 @@ def wheel(folder, name, version, files):
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
         for path, text in contents(name, version, files).items():
             archive.writestr(path, text)
+
+
+def project(name, version, module, first=""):
+    """The files with which pip builds one module into a wheel, needing no package. The build begins with `first`."""
+    rest = contents(name, version, {})
+    backend = f"""
+    import os, zipfile
+    def build_wheel(folder, *_, **__):
+        {first}
+        name = "{name}-{version}-py3-none-any.whl"
+        with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
+            wheel.write({module!r}, os.path.basename({module!r}))
+            for path, text in {rest!r}.items():
+                wheel.writestr(path, text)
+        return name
+    """
+    settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    return {"backend.py": textwrap.dedent(backend), "pyproject.toml": settings}
 
 
 def environment(path):

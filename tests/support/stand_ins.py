@@ -8,17 +8,6 @@ import json
 from support import packages
 from support.repository import Repo
 
-_PROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-_BACKEND = """
-import zipfile
-def build_wheel(folder, *_, **__):
-    with zipfile.ZipFile(f"{folder}/torch-2.4.0-py3-none-any.whl", "w") as wheel:
-        wheel.write("sitecustomize.py")
-        wheel.writestr("torch-2.4.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: torch\\nVersion: 2.4.0\\n")
-        wheel.writestr("torch-2.4.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
-        wheel.writestr("torch-2.4.0.dist-info/RECORD", "")
-    return "torch-2.4.0-py3-none-any.whl"
-"""
 _SLOWER = """
 import time, torch
 linear = torch.nn.functional.linear
@@ -29,7 +18,7 @@ torch.nn.functional.linear = lambda *given: time.sleep(0.003) or linear(*given)
 def pytorch(path):
     """A history of two commits, tagged GOOD and BAD, that pip can build."""
     repo = Repo(path)
-    project = {"version.txt": "2.4.0", "pyproject.toml": _PROJECT, "backend.py": _BACKEND}
+    project = {"version.txt": "2.4.0", **packages.project("torch", "2.4.0", "sitecustomize.py")}
     for tag, text in (("GOOD", ""), ("BAD", _SLOWER)):
         repo.git("tag", tag, repo.commit({**project, "sitecustomize.py": text}))
     return repo

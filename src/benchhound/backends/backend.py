@@ -13,6 +13,8 @@ from benchhound.backends import bundle, containers
 from benchhound.record import Outcome, Problem
 from benchhound.store.where import Where
 
+NOT_RUNNABLE = (126, 127)  # a shell's statuses for a program that it cannot run or find
+
 # Only the node knows its home, and whether the path is an environment's folder. One line, for csh's sake.
 _FIND_PYTHON = 'p=$0; case $p in "~/"*) p=$HOME/${p#??};; esac; [ -d "$p" ] && p=$p/bin/python; exec "$p" "$@"'
 

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from benchhound.backends import clients, pods
-from benchhound.backends.backend import Backend, Route, agent_command, lost
+from benchhound.backends.backend import NOT_RUNNABLE, Backend, Route, agent_command, lost
 from benchhound.backends.clients import Refused
 from benchhound.backends.pods import Object
 from benchhound.errors import InputError
@@ -27,7 +27,6 @@ _IDLE_SECONDS = 600.0
 _SECONDS_A_POD = 0.5  # kubectl creates and deletes them one by one
 _FRESH_SECONDS = 1.0
 _GLANCE_SECONDS = 10.0  # the other nodes' heartbeats wait for it
-_NOT_RUNNABLE = (126, 127)
 
 
 class Kubernetes(Backend):
@@ -94,7 +93,7 @@ class Kubernetes(Backend):
         if seen is not None and not ((pod := seen.get(self._pod_names[node])) and pods.is_running(pod)):
             return lost("pod_ended", f"Its pod ended: {pods.trouble(pod)}.")
         last = clients.last_line(said, besides="^command terminated with") or clients.last_line(said)
-        if status in _NOT_RUNNABLE or "executable file not found" in last:
+        if status in NOT_RUNNABLE or "executable file not found" in last:
             return lost("no_python", f"The image's Python could not be started: {last}.")
         return lost("node_lost", f"The connection to its pod ended: {last}.") if last else None
 

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from benchhound.backends.backend import Backend, lost, no_python
+from benchhound.backends.backend import NOT_RUNNABLE, Backend, lost, no_python
 from benchhound.backends.connection import Connection, Event, Finished, Garbled
 from benchhound.errors import InputError
 from benchhound.node import processes, wire
@@ -30,7 +30,6 @@ _TICK_SECONDS = 0.25
 _LAST_WORDS_SECONDS = 1.0
 _WINDING_DOWN_SECONDS = processes.GRACE_SECONDS + 1
 _CLEANING_UP_SECONDS = 3 * processes.GRACE_SECONDS
-_NOT_RUNNABLE = (126, 127)  # a shell's statuses for a program that it cannot run or find
 
 
 @dataclass(eq=False)
@@ -210,7 +209,7 @@ class Pool:
             return
         last = ("".join(said.strip().splitlines()[-1:]) or ("" if connection.messages else connection.printed))[:300]
         ending = f": {last}" if last else "."
-        if status in _NOT_RUNNABLE and not connection.messages:
+        if status in NOT_RUNNABLE and not connection.messages:
             # A container runtime can drop the last words of a program that ends at once.
             problem = no_python(last or self._python or "python3")
         elif connection.messages:

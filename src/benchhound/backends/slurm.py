@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from benchhound.backends import clients, containers, local
-from benchhound.backends.backend import Backend, Route, agent_command, lost, no_python
+from benchhound.backends.backend import NOT_RUNNABLE, Backend, Route, agent_command, lost, no_python
 from benchhound.backends.clients import Refused
 from benchhound.errors import InputError
 from benchhound.plan import hosts
@@ -29,7 +29,6 @@ _SHAPES_A_STEP = re.compile(r"(SLURM|SRUN)_(?!CONF$|CONF_SERVER$|JWT$|SACK_)")
 _CANNOT_RUN = re.compile(r"down|drain|fail|inval|future|unknown|error|\*")
 _SHARES_NODES = re.compile(r"--exclusive|--oversubscribe|--cpus-per|-[sc]")
 _STEP_ENDED = r"task \d+: |srun: (Terminating|launch/slurm|Force Terminated|Job step aborted)"
-_NOT_RUNNABLE = (126, 127)
 
 
 class Slurm(Backend):
@@ -101,7 +100,7 @@ class Slurm(Backend):
             return problem
         if cancelled := re.search(r"\*\*\* (STEP .*?) \*\*\*", said):
             return lost("job_ended", f"Slurm ended the step: {cancelled[1]}.")
-        if status in _NOT_RUNNABLE:
+        if status in NOT_RUNNABLE:
             # srun can drop the words of a task that ends at once, and its own say nothing of the cause.
             return no_python(clients.last_line(said, besides="^srun: ") or self.where.python or "python3")
         last = clients.last_line(said, besides=_STEP_ENDED) or clients.last_line(said)
