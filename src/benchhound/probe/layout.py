@@ -34,7 +34,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 def heartbeat_seconds(world_size: int, hang_after: float) -> float:
     """Each takes a millisecond from the job. A shared file system gets some sixty a second, up to a thousand ranks."""
-    return min(max(0.5, min(hang_after / HEARTBEATS_TO_A_HANG, 2), world_size / 64), 15)
+    return min(max(0.5, min(hang_after / HEARTBEATS_TO_A_HANG, 5), world_size / 64), 15)
 
 
 def machine() -> str:

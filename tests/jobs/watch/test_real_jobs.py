@@ -106,6 +106,16 @@ def test_a_slow_rank_is_named_alone(hound, launch, layout, fault, cause):
     assert [each for each in named(result) if each[0] != "slowdown"] == [(cause, [1], None)]
 
 
+def test_a_slow_rank_is_told_while_the_job_runs(hound, launch):
+    line = [*launch, 2, "ddp", "--fault", "slow", "--by", 14, "--seconds", 0.015, "--steps", 600]
+    with hound.running("watch", "--hang-after", 8, "-o", "run", "--", *line) as process:
+        assert "Rank 1 on" in next(said for said in process.stderr if said.startswith("benchhound:"))
+        gauges = (hound.folder / "run/watch.prom").read_text()
+        process.terminate()
+        process.communicate()
+    assert 'benchhound_watch_finding{cause="straggler"' in gauges and "benchhound_watch_running{} 1" in gauges
+
+
 def test_a_job_that_was_not_wrapped_is_looked_at_from_outside(hound, line_of):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     job = [ROOT / "benchmarks/training_job.py", "by-hand", "--fault", "sleeps", "--at", 1, "--seconds", 0, "--says"]

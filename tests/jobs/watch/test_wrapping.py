@@ -28,6 +28,11 @@ def test_output_status_and_the_users_own_sitecustomize_pass_through(hound):
     assert done.stderr.startswith("oh\n") and "status 7" in done.stderr
 
 
+def test_the_watchers_own_limit_on_threads_does_not_reach_the_job(hound):
+    done = hound("watch", "--", "printenv", "OPENBLAS_NUM_THREADS", env={"OPENBLAS_NUM_THREADS": 7})
+    assert done.stdout == "7\n"
+
+
 def test_a_job_without_torch_is_no_pass_and_keeps_no_secret(hound):
     done = hound("watch", "--json", "-o", "run", "--", "sh", "-c", "echo said", "--token=hf_a1b2c3d4e5f6g7h8i9j0k1")
     assert (done.status, done.json["verdict"], done.json["status"], done.stderr) == (0, "inconclusive", 0, "said\n")
@@ -103,7 +108,7 @@ def test_a_healthy_job_gives_the_same_numbers_and_blames_no_rank(hound, launch, 
 
 def test_the_job_outlives_its_watcher_and_its_run_directory(hound, launch, bare):
     line = [*launch, 2, "ddp", *QUICK, "--fault", "pause", "--at", 9, "--by", 2]
-    with hound.running("watch", "-o", "run", "--", *line) as process:
+    with hound.running("watch", "--hang-after", 4, "-o", "run", "--", *line) as process:
         wait_for(lambda: list(hound.folder.glob("run/ranks/*.steps")))
         process.kill()
         shutil.rmtree(hound.folder / "run", ignore_errors=True)

@@ -155,9 +155,9 @@ def collect(run: WatchDirectory, ranks: Sequence[RankStatus], quiet: float, fold
         before = {each.stem: each.beats for each in among}
         return any(each.beats > before.get(each.stem, each.beats) for each in run.processes())
 
-    _wait(lambda: not lacking("stack", running), _ANSWER_SECONDS + 2 * ranks[0].heartbeat)
+    wait(lambda: not lacking("stack", running), _ANSWER_SECONDS + 2 * ranks[0].heartbeat)
     if is_beating(lacking("stack", running)):  # NFS can take a minute to show it the request
-        _wait(lambda: not lacking("stack", running), clients.SECONDS)
+        wait(lambda: not lacking("stack", running), clients.SECONDS)
     silent = lacking("stack", running)
     processes = {
         each.rank: HungProcess(each.rank, each.host, each.pid, "answered", "", each.novel_call) for each in ranks
@@ -165,7 +165,7 @@ def collect(run: WatchDirectory, ranks: Sequence[RankStatus], quiet: float, fold
     processes |= {each.rank: replace(processes[each.rank], state="silent") for each in silent}
     processes |= {each.rank: replace(processes[each.rank], state="exited") for each in ranks if each.ended}
     processes |= _from_outside(run, running, silent, folder)
-    _wait(lambda: not lacking("trace", [each for each in running if each not in silent]), _DUMP_SECONDS)
+    wait(lambda: not lacking("trace", [each for each in running if each not in silent]), _DUMP_SECONDS)
     every = [processes.get(rank, HungProcess(rank)) for rank in range(ranks[0].size)]
     return HungJob(quiet, max(each.steps for each in ranks), every)
 
@@ -204,7 +204,7 @@ def _from_outside(
     return {rank.rank: process.save(rank.rank, rank.host, folder) for rank, process, _ in seen if rank in silent}
 
 
-def _wait(condition: Callable[[], bool], seconds: float) -> None:
+def wait(condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.1)

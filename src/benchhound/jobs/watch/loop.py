@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import importlib
+import os
 import shlex
 import sys
 import time
@@ -15,7 +16,8 @@ from pathlib import Path
 from benchhound.errors import InputError
 from benchhound.findings import Severity
 from benchhound.jobs.watch import attach, evidence, judging, launch, view
-from benchhound.jobs.watch.directory import METRICS, RESULT, WatchDirectory, WatchManifest, latest
+from benchhound.jobs.watch.directory import METRICS, RESULT, RankStatus, WatchDirectory, WatchManifest, latest
+from benchhound.jobs.watch.pacing import MOST_BUSY, JudgingBudget
 from benchhound.jobs.watch.progress import LEAST_SECONDS, HangTimer
 from benchhound.jobs.watch.result import Speed, Watched
 from benchhound.probe import layout
@@ -25,7 +27,6 @@ from benchhound.store.run_directory import REPORT
 
 _FIRST_REFRESH, _REFRESH_SECONDS = 3, 10
 _STRAGGLING_SECONDS = 10
-_MOST_BUSY = 0.02  # the share of one core that judging may take while the job runs
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def wrap(command: Sequence[str], settings: WatchOptions) -> tuple[Watched | None
     manifest = WatchManifest(shlex.join(command))
     run = _directory_unless_full(settings, manifest)
     job = launch.WrappedJob(command, run.probe if run else None, settings.stdout_to_stderr)
+    # Only now, so that the job does not get it. Importing NumPy would start a thread that spins on each core.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     was_stopped, watched = False, None
     if run:
         with _harmless("watching"):
@@ -86,8 +89,9 @@ class _Watcher:
         self._progress = HangTimer(settings.hang_after)
         self._hang: tuple[evidence.HungJob, Path] | None = None
         self._has_looked = False  # since the last progress
-        self._speed = Speed()
-        self._suspected: set[object] = set()
+        self._speed = Speed(doubt="Its speed has not been judged yet.")
+        self._budget = JudgingBudget(time.monotonic())
+        self._suspected: set[object] = set()  # found once, and not yet told
         self._told: set[object] = set()
 
     def watch(self) -> bool:
@@ -110,7 +114,9 @@ class _Watcher:
                     self._job.stop()
                     return True
                 if now > refresh and ranks:
-                    refresh = now + max(_REFRESH_SECONDS, _timed(self._refresh) / _MOST_BUSY)
+                    if self._budget.allows(now, is_urgent=bool(self._suspected)):
+                        self._budget.spend(now, _timed(self._judge_speed))
+                    refresh = now + max(_REFRESH_SECONDS, _timed(self._publish) / MOST_BUSY)
         return False
 
     def _look(self) -> bool:
@@ -140,17 +146,16 @@ class _Watcher:
                 _say("the job has gone on, so that was a pause.")
         self._has_looked = bool(self._hang)
 
-    def _refresh(self) -> None:
-        with _harmless("judging"):
-            self._speed = judging.speed(self._run.ranks())
-            self._publish()
-            # Only what two looks in a row have found, since looking often would find something by chance.
-            found = {(each.cause, *each.found.ranks): each for each in self._speed.findings}
-            for key in found.keys() & self._suspected - self._told:
-                if found[key].severity is Severity.FAIL:
-                    self._told.add(key)
-                    _say(view.alert(found[key]))
-            self._suspected = set(found)
+    def _judge_speed(self) -> None:
+        """Tells only what two looks in a row have found, since looking often would find something by chance."""
+        self._speed = judging.speed(self._run.ranks())
+        found = {
+            (each.cause, *each.found.ranks): each for each in self._speed.findings if each.severity is Severity.FAIL
+        }
+        for key in found.keys() & self._suspected:
+            self._told.add(key)
+            _say(view.alert(found[key]))
+        self._suspected = set(found) - self._told
 
     def _publish(self) -> Watched:
         watched = judging.judge(self._run, self._run.manifest(), self._speed)
@@ -173,11 +178,15 @@ def _follow(run: WatchDirectory, job: launch.WrappedJob, settings: WatchOptions)
 
 def _await_other_nodes(run: WatchDirectory) -> None:
     """Under a watcher for each node, their ranks end a little later, and would look as if they had been killed."""
-    beats, deadline = None, time.monotonic() + _STRAGGLING_SECONDS
-    while ranks := [each for each in run.ranks() if not each.ended and each.machine != layout.machine()]:
+
+    def running() -> list[RankStatus]:
+        return [each for each in run.ranks() if not each.ended and each.machine != here]
+
+    here, beats, deadline = layout.machine(), None, time.monotonic() + _STRAGGLING_SECONDS
+    while ranks := running():
         if beats == (beats := [each.beats for each in ranks]) or time.monotonic() > deadline:
             return
-        time.sleep(min(2 * ranks[0].heartbeat, _STRAGGLING_SECONDS))
+        evidence.wait(lambda: not running(), min(2 * ranks[0].heartbeat, _STRAGGLING_SECONDS))
 
 
 def _directory_unless_full(settings: WatchOptions, manifest: WatchManifest) -> WatchDirectory | None:
@@ -196,9 +205,10 @@ def _save(run: WatchDirectory, watched: Watched, reports: Sequence[Path]) -> Non
     formats.write(view.describe(watched), [run.path / REPORT, run.path / METRICS, *reports])
 
 
-def _timed(function: Callable[[], None]) -> float:
+def _timed(function: Callable[[], object]) -> float:
     start = time.process_time()
-    function()
+    with _harmless("judging"):
+        function()
     return time.process_time() - start
 
 
