@@ -47,6 +47,17 @@ def test_a_rank_that_works_through_python_is_busy_and_one_that_spins_or_polls_is
     assert motion.is_busy == is_busy
 
 
+def test_a_call_between_two_heartbeats_shows_that_a_rank_is_busy():
+    motion, usual, seen = activity.Motion(), [("metrics.py", 1, "score")], []
+    motion.is_moving(usual, False)
+    for between in ("tokenize", "score"):
+        motion.glance([("metrics.py", 2, between)])
+        motion._counts = time.process_time() - 10, 0, time.monotonic() - 10
+        motion.is_moving(usual, False)
+        seen.append(motion.is_busy)
+    assert seen == [True, False]
+
+
 def test_a_model_that_runs_is_progress_and_a_loop_that_spins_in_it_is_not():
     def frames(layer_line, spin_line):
         return [

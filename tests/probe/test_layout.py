@@ -51,7 +51,8 @@ def test_thinning_keeps_every_phase_of_a_loader_with_four_workers():
 
 
 @pytest.mark.parametrize(
-    ("ranks", "hang_after", "seconds"), [(8, 60, 5), (8, 4, 1), (8, 0.1, 0.5), (256, 4, 4), (10_000, 60, 15)]
+    ("ranks", "hang_after", "stepping", "quiet"),
+    [(8, 60, 5, 2), (8, 4, 1, 1), (8, 0.1, 0.5, 0.5), (256, 4, 4, 4), (10_000, 60, 15, 15)],
 )
-def test_heartbeats_are_as_rare_as_the_limit_for_a_hang_allows(ranks, hang_after, seconds):
-    assert layout.heartbeat_seconds(ranks, hang_after) == seconds
+def test_heartbeats_are_as_rare_as_the_limit_for_a_hang_allows(ranks, hang_after, stepping, quiet):
+    assert [layout.heartbeat_seconds(ranks, hang_after, is_quiet) for is_quiet in (False, True)] == [stepping, quiet]

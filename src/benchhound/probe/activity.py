@@ -69,7 +69,12 @@ class Motion:
         self.is_busy = False  # in any code at all, which is no progress but a reason for a pause
         self._place: list[Frame] = []
         self._calls: list[str] = []
+        self._has_called = False  # since the last heartbeat
         self._counts = 0.0, 0, time.monotonic()
+
+    def glance(self, frames: list[Frame]) -> None:
+        """Work that is mostly in one function may show the same calls at every heartbeat of a minute."""
+        self._has_called, self._calls = self._has_called or calls(frames) != self._calls, calls(frames)
 
     def is_moving(self, frames: list[Frame], on_a_gpu: bool) -> bool:
         in_model = _in_model(frames)
@@ -78,7 +83,8 @@ class Motion:
         # A thread that waits for its GPU spins, so there its CPU time shows nothing.
         uses_cpu, file = cpu > seconds / 20, frames[0][0] if place else ""
         computes = uses_cpu and not on_a_gpu and "/torch/nn/" in file and "/nn/parallel/" not in file
-        self.is_busy, self._calls = uses_cpu and calls(frames) != self._calls, calls(frames)
+        self.glance(frames)
+        self.is_busy, self._has_called = uses_cpu and self._has_called, False
         has_moved = bool(place and self._place) and place != self._place
         self._place, self._counts = place or self._place, counts
         return computes or has_moved or moved > _LEAST_BYTES * seconds

@@ -32,9 +32,12 @@ HEARTBEATS_TO_A_HANG = 4
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-def heartbeat_seconds(world_size: int, hang_after: float) -> float:
-    """Each takes a millisecond from the job. A shared file system gets some sixty a second, up to a thousand ranks."""
-    return min(max(0.5, min(hang_after / HEARTBEATS_TO_A_HANG, 5), world_size / 64), 15)
+def heartbeat_seconds(world_size: int, hang_after: float, is_quiet: bool) -> float:
+    """Each takes a millisecond from the job. A shared file system gets some sixty a second, up to a thousand ranks.
+
+    A quiet rank beats faster, since each heartbeat is also a chance to see that it only pauses.
+    """
+    return min(max(0.5, min(hang_after / HEARTBEATS_TO_A_HANG, 2 if is_quiet else 5), world_size / 64), 15)
 
 
 def machine() -> str:

@@ -35,7 +35,7 @@ class Reporter:
         self._motion, self._lock = activity.Motion(), threading.RLock()
         self._telemetry: telemetry.Telemetry | None = None
         self._beats = self._busy_beats = self._moves = self._epoch = 0
-        self._activity, self._is_heard = -1, False
+        self._activity, self._is_quiet, self._is_heard = -1, False, False
         self._answered, self._hang_after = self._request(), math.inf
         with contextlib.suppress(OSError, ValueError):
             self._hang_after = float((run / layout.PROBE / layout.HANG_AFTER).read_text())
@@ -71,11 +71,14 @@ class Reporter:
         for _ in range(glances):
             time.sleep(self._heartbeat() / glances)
             with contextlib.suppress(Exception):
-                if timeline.is_overdue() and activity.pause_in(activity.stack(timeline.thread)):
-                    timeline.pause()
+                if self._is_quiet or timeline.is_overdue():
+                    frames = activity.stack(timeline.thread)
+                    self._motion.glance(frames)
+                    if activity.pause_in(frames):
+                        timeline.pause()
 
     def _heartbeat(self) -> float:
-        return layout.heartbeat_seconds(self.facts["size"], self._hang_after)
+        return layout.heartbeat_seconds(self.facts["size"], self._hang_after, self._is_quiet)
 
     def _pause(self) -> str:
         timeline = self._timeline
@@ -83,8 +86,8 @@ class Reporter:
         if pause := activity.pause_in(frames):
             timeline.pause()
         is_moving = self._motion.is_moving(frames, timeline.clock.device is not None)
-        self._moves += is_moving and timeline.activity == self._activity
-        self._activity = timeline.activity
+        self._is_quiet, self._activity = timeline.activity == self._activity, timeline.activity
+        self._moves += is_moving and self._is_quiet
         self._busy_beats += self._motion.is_busy
         return pause
 

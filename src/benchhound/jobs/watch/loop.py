@@ -91,8 +91,8 @@ class _Watcher:
         self._has_looked = False  # since the last progress
         self._speed = Speed(doubt="Its speed has not been judged yet.")
         self._budget = JudgingBudget(time.monotonic())
-        self._suspected: set[object] = set()  # found once, and not yet told
-        self._told: set[object] = set()
+        self._suspected: set[tuple[object, ...]] = set()  # found once, and not yet told
+        self._told: set[tuple[object, ...]] = set()
 
     def watch(self) -> bool:
         """Until the job ends. Returns whether it was stopped."""
@@ -186,7 +186,7 @@ def _await_other_nodes(run: WatchDirectory) -> None:
     while ranks := running():
         if beats == (beats := [each.beats for each in ranks]) or time.monotonic() > deadline:
             return
-        evidence.wait(lambda: not running(), min(2 * ranks[0].heartbeat, _STRAGGLING_SECONDS))
+        evidence.wait(lambda: not running(), min(2 * max(each.heartbeat for each in ranks), _STRAGGLING_SECONDS))
 
 
 def _directory_unless_full(settings: WatchOptions, manifest: WatchManifest) -> WatchDirectory | None:
