@@ -65,6 +65,7 @@ def main(options):
                     pairs.append(take_turns(lines[::order], Path(folder), rng)[::order])
                     if not options.control and len(json.loads(Path(folder, "result.json").read_text())["ranks"]) < 2:
                         raise SystemExit("The probe did not time both ranks.")
+                print(f"{name}, trial {trial + 1}: {pairs[-1][1].mean() / pairs[-1][0].mean():.4f}", flush=True)
             said = f"{name}, {1e3 * np.mean(pairs, axis=(0, 2))[0]:.0f} ms a step, watched over bare"
             parts = {"all steps": slice(None), "the first": slice(FIRST_STEPS), "the rest": slice(FIRST_STEPS, None)}
             for part, steps in parts.items() if options.steps > 1.2 * FIRST_STEPS else [("all steps", slice(None))]:
