@@ -3,7 +3,8 @@
     torchrun --nproc-per-node 4 benchmarks/training_job.py ddp --fault slow --culprit 2
 
 So that four ranks fit on two cores, its layers sleep for most of their time, as a host does that waits for its GPU.
-With --real they multiply matrices instead. Rank 0 prints its mean and median step time, and a hash of its weights.
+With --real they multiply matrices instead: a fixed number, or with --timed for a fixed CPU time, so that a slow core
+makes no rank slow. Rank 0 prints its mean and median step time, and a hash of its weights.
 """
 
 import argparse
@@ -43,6 +44,8 @@ def parse(argv):
     parser.add_argument("--stages", type=int, default=2)
     parser.add_argument("--timeout", type=float, default=300)
     parser.add_argument("--real", action="store_true")
+    parser.add_argument("--timed", action="store_true")
+    parser.add_argument("--one-core", action="store_true", help="all ranks share it")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--says", action="store_true", help="print a line when the fault begins")
     parser.add_argument("--ends", action="store_true", help="also print when each step ended")
@@ -66,7 +69,11 @@ class Job:
 
     def work(self, share):
         seconds = self.options.seconds * share * self.factor
-        if self.options.real:
+        if self.options.real and self.options.timed:
+            until = time.thread_time() + seconds
+            while time.thread_time() < until:
+                self.matrix @ self.matrix
+        elif self.options.real:
             for _ in range(round(seconds / 50e-6)):
                 self.matrix @ self.matrix
         elif seconds:
@@ -237,6 +244,8 @@ def main(argv):
     job = Job(options := parse(argv))
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    if options.one_core:
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     if options.layout != "alone":
         dist.init_process_group("gloo", timeout=timedelta(seconds=options.timeout))
     model = with_trainer(job) if options.layout == "trainer" else with_loop(job)

@@ -3,12 +3,13 @@
 python benchmarks/watch_accuracy.py jobs [--trials N]        real gloo jobs, in pairs: with a rank 10% slow, and without
 python benchmarks/watch_accuracy.py simulated [--trials N]   made-up steps, under several kinds of noise
 
-Where the ranks leave no core free, put `chrt --batch 0` in front. Otherwise gloo's thread takes a rank's core
-and spins there on a lock that the rank holds, which makes a tiny collective take 2 ms, and longer in a healthy job.
+Where the ranks leave no core free, gloo's poller takes a core and spins there on a lock, which makes a tiny collective
+take 2 ms, most often in a healthy job. `watch` then withholds FSDP's cost. `chrt --batch 0` in front prevents that.
 """
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
@@ -29,6 +30,10 @@ JOBS = {
     "pipeline": (4, ["pipeline"]),
     "trainer": (4, ["trainer"]),
     "real": (2, ["ddp", "--real"]),
+}
+TIMED_JOBS = {
+    "timed": (2, ["ddp", "--real", "--timed"]),
+    "crowded": (len(os.sched_getaffinity(0)) + 1, ["ddp", "--real", "--timed", "--by", "0.5"]),
 }
 IMPORTS = ("torch.distributed.fsdp", "torch.distributed.pipelining", "transformers:Trainer")
 LATE = ["sh", "-c", 'sleep 1; exec "$@"', "-"]  # a forked rank skips the seconds in which a real one imports torch
@@ -65,8 +70,8 @@ def blamed(result):
 def jobs(options):
     rng = random.Random(options.seed)
     with forked_ranks.launcher(*IMPORTS) as launch:
-        for name in options.only or JOBS:
-            (ranks, arguments), found, wrong, pairs = JOBS[name], 0, 0, []
+        for name in options.only or JOBS | TIMED_JOBS:
+            (ranks, arguments), found, wrong, pairs = (JOBS | TIMED_JOBS)[name], 0, 0, []
             arguments = [*arguments, "--seconds", "0.1", "--steps", "40"]
             for _ in range(options.trials):
                 culprit = rng.randrange(ranks)
@@ -76,17 +81,19 @@ def jobs(options):
                 saving = 1 - healthy["seconds"] / slow["seconds"]
                 pairs += [(f["cost"], saving) for f in result["findings"] if f["ranks"]][:1]
             said = f"{name}: named alone in {found} of {options.trials}; a healthy job blamed in {wrong}"
-            if pairs:
-                costs, savings = 100 * np.array(pairs).T
-                errors = abs(costs - np.median(savings))
-                said += (
-                    f"; removing it saves {np.median(savings):.1f}% (pairs: {savings.min():.1f} to {savings.max():.1f})"
-                )
-                said += f"; cost {np.median(costs):.1f}%, off by at most {errors.max():.1f} points, "
-                said += (
-                    f"within 3 in {sum(errors <= 3)}, and of its own pair's saving in {sum(abs(costs - savings) <= 3)}"
-                )
-            print(said, flush=True)
+            print(said + (against_savings(*100 * np.array(pairs, float).T) if pairs else ""), flush=True)
+
+
+def against_savings(costs, savings):
+    """In percent. A cost that was withheld is NaN."""
+    real, given = np.median(savings), ~np.isnan(costs)
+    said = f"; removing it saves {real:.1f}% (pairs: {savings.min():.1f} to {savings.max():.1f})"
+    said += f"; cost given in {given.sum()}"
+    if given.any():
+        errors, own = abs(costs - real)[given], abs(costs - savings)[given]
+        said += f": {np.median(costs[given]):.1f}%, off by at most {errors.max():.1f} points, "
+        said += f"within 3 in {sum(errors <= 3)}, and of its own pair's saving in {sum(own <= 3)}"
+    return said
 
 
 def simulated(options):
@@ -108,7 +115,7 @@ def simulated(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["jobs", "simulated"])
-    parser.add_argument("--only", action="append", choices=JOBS)
+    parser.add_argument("--only", action="append", choices=JOBS | TIMED_JOBS)
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

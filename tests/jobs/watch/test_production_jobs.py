@@ -55,7 +55,7 @@ def as_watched(name, folder):
             waits.append(np.diff(moments)[::2].sum())
         columns = {"seconds": [moments[-1] for _, _, moments in traces], "wait": waits}
         rank = stage * replicas + replica
-        simulated_runs.write_rank(folder, rank, len(workers), f"worker{rank}", sorted(steps), columns, traces)
+        simulated_runs.write_rank(folder, rank, len(workers), f"worker{rank}", sorted(steps), columns, traces, gpu=0)
     return judging.stored(folder)
 
 

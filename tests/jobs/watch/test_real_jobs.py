@@ -106,6 +106,26 @@ def test_a_slow_rank_is_named_alone(hound, launch, layout, fault, cause):
     assert [each for each in named(result) if each[0] != "slowdown"] == [(cause, [1], None)]
 
 
+def test_ranks_that_outnumber_the_cores_get_no_cost(hound, launch):
+    job = [
+        "ddp",
+        "--real",
+        "--timed",
+        "--one-core",
+        "--fault",
+        "slow-input",
+        "--by",
+        8,
+        "--seconds",
+        0.02,
+        "--steps",
+        20,
+    ]
+    result = hound("watch", "--json", "--", *launch, 4, *job).json
+    (finding,) = (each for each in result["findings"] if each["cause"] == "input" and each["ranks"])
+    assert (finding["ranks"], finding["cost"]) == ([1], None)
+
+
 def test_a_slow_rank_is_told_while_the_job_runs(hound, launch):
     line = [*launch, 2, "ddp", "--fault", "slow", "--by", 14, "--seconds", 0.015, "--steps", 600]
     with hound.running("watch", "--hang-after", 8, "-o", "run", "--", *line) as process:

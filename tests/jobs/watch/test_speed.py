@@ -55,6 +55,60 @@ def test_a_slow_rank_is_named_with_what_mending_it_would_save(judge, tmp_path, f
     assert finding["next_step"].endswith("benchhound check -l gpu1")
 
 
+@pytest.mark.parametrize(
+    ("columns", "is_given"),
+    [
+        ({"queued": 0.02}, False),
+        ({"queued": 0.002}, True),
+        ({"queued": only(9, 0.05)}, True),  # it alone waits, which is the fault
+        ({"queued": 0.02, "cpu": 0.002}, True),  # for other programs, since the ranks hardly compute
+        ({"queued": 0.02, "gpu": 0}, True),
+    ],
+)
+def test_ranks_that_wait_for_each_others_cores_get_no_cost(judge, columns, is_given):
+    result = judge(noisy() * only(9, 1.5, 1), **columns)
+    assert found(result, "severity", "ranks", "cost") == [
+        ("fail", [9], pytest.approx(0.3, abs=0.02) if is_given else None)
+    ]
+    assert (result["findings"][0]["cost_doubt"] is None) == (result["slowdown"] is not None) == is_given
+
+
+def layer_by_layer(folder, compute, transfers, gpu=None):
+    """`compute` is ranks by steps by layers. Each layer ends in a collective, as under FSDP."""
+    ends = np.cumsum(compute.max(axis=0) + transfers, axis=1)
+    numbers, layers = np.arange(1, len(ends) + 1), range(compute.shape[2])
+    events = [event for at in layers for event in (f"allgather 0/0/{len(compute)}", f"wait {2 * at}")]
+    for rank, own in enumerate(compute):
+        called = ends - compute.max(axis=0) - transfers + own
+        moments = np.stack([called, called, called, ends], axis=2).reshape(len(ends), -1)
+        traces = [(number, events, [*each, each[-1]]) for number, each in zip(numbers, moments, strict=True)]
+        columns = {"seconds": ends[:, -1], "wait": ends[:, -1] - own.sum(axis=1)}
+        simulated_runs.write_rank(folder, rank, len(compute), "host", numbers, columns, traces, gpu=gpu)
+    return view.to_json(judging.stored(folder))
+
+
+@pytest.mark.parametrize(
+    ("stalls", "slow_layers", "gpu", "is_given"),
+    [(0.25, 10, None, False), (0, 10, None, True), (0.02, 10, None, True), (0.25, 1, None, True), (0.25, 10, 0, True)],
+)
+def test_calls_that_stall_and_would_be_made_together_get_no_cost(tmp_path, stalls, slow_layers, gpu, is_given):
+    compute = noisy(2, 600, 0.002).reshape(2, 60, 10) / 10
+    compute[1, :, :slow_layers] += 0.02 / slow_layers
+    transfers = 0.0005 + 0.004 * (np.random.default_rng(0).random((60, 10)) < stalls)
+    result = layer_by_layer(tmp_path, compute, transfers, gpu)
+    cost = pytest.approx(0.02 / result["step_seconds"], abs=0.01) if is_given else None
+    assert found(result, "severity", "ranks", "cost") == [("fail", [1], cost)]
+
+
+def test_a_cost_that_is_withheld_is_shown_nowhere_and_leaves_the_finding(judge, tmp_path):
+    judge(noisy() * only(9, 1.5, 1), queued=0.02)
+    page = view.describe(judging.stored(tmp_path))
+    html, metrics = (b"".join(formats.render(page, name)).decode() for name in ("html", "prometheus"))
+    assert "cannot be told: the ranks wait for free cores" in html and "Mending it would save" not in html
+    assert "benchhound_watch_finding{" in metrics and "benchhound_watch_cost{" not in metrics
+    assert {each["severity"] for each in benchhound.compare(tmp_path, tmp_path)["findings"]} == {"warning"}
+
+
 def test_a_host_that_is_half_of_the_job_is_one_finding(judge):
     assert found(judge(noisy() * np.repeat([1, 1.2], 8)[:, None]), "ranks", "hosts") == [([*range(8, 16)], ["gpu1"])]
 
@@ -96,6 +150,13 @@ def test_uneven_work_is_no_nodes_fault(judge):
     result = judge(noisy(noise=0.3))
     assert found(result, "reason", "severity", "ranks") == [("uneven_work", "warning", [])]
     assert result["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(("gpu", "reason"), [(None, "busy_cpu"), (0, "uneven_work")])
+def test_ranks_that_take_turns_on_the_cores_do_not_have_uneven_work(judge, gpu, reason):
+    queued = 0.05 * (np.random.default_rng(0).random((16, 120)) < 0.5)
+    result = judge(noisy() + queued, queued=queued, cpu=0.1, gpu=gpu)
+    assert found(result, "reason", "severity", "ranks") == [(reason, "warning", [])]
 
 
 def test_the_rank_that_saves_checkpoints_is_not_slow(judge):

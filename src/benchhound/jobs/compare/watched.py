@@ -37,7 +37,7 @@ def compare_watched(a: Path, b: Path, criteria: Criteria) -> Comparison:
     findings = []
     for path, watched in ((a, before), (b, after)):
         for each in (each for each in watched.findings if each.severity is Severity.FAIL):
-            severity = Severity.WARNING if each.cost is not None else Severity.INCONCLUSIVE  # or it did not end well
+            severity = Severity.WARNING if each.saving else Severity.INCONCLUSIVE  # or it did not end well
             found = Finding.of(severity, each.cause, _STEP, f"In {path}: {view.alert(each)}")
             findings.append(replace(found, next_step=each.found.next_step))
     return replace(result, findings=findings)

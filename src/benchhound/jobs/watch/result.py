@@ -20,16 +20,28 @@ Symptom = Literal["hang", "mismatch", "crash", "straggler", "input", "slowdown"]
 
 
 @dataclass(frozen=True)
+class Saving:
+    """What mending something would save."""
+
+    share: float  # of the step time
+    doubt: str = ""  # why the real saving may be far from it, so that it is not shown
+
+
+@dataclass(frozen=True)
 class JobFinding:
     symptom: Symptom
     found: JobCause  # as `explain` gives it
     severity: Severity = Severity.FAIL
-    cost: float | None = None  # the share of the step time that mending it would save
+    saving: Saving | None = None  # of a finding about speed
     step: int | None = None  # from which on
 
     @property
     def cause(self) -> Cause:
         return self.found.cause
+
+    @property
+    def cost(self) -> float | None:
+        return self.saving.share if self.saving and not self.saving.doubt else None
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def _finding(finding: JobFinding, hosts: list[str]) -> dict[str, Any]:
         "hosts": found.hosts,
         "where": _file_and_line(found.where),
         "cost": finding.cost,
+        "cost_doubt": _cost(finding) if finding.saving and finding.cost is None else None,
         "step": finding.step,
         "message": found.message,
         "next_step": found.next_step + f" Then: {command}" * bool(command),
@@ -102,9 +103,10 @@ def describe(watched: Watched) -> Document:
 
 def _headline(finding: JobFinding) -> str:
     """Without its evidence, which stands just above."""
-    if finding.cost is None:
+    if not finding.saving:
         return finding.found.message
-    return f"{re.split(r'(?<=[.]) ', finding.found.message)[0]} {_cost(finding)}"
+    said = re.split(r"(?<=[.]) ", finding.found.message)[0]
+    return said if finding.cost is None else f"{said} {_cost(finding)}"
 
 
 def _section(finding: JobFinding, hosts: list[str]) -> Section:
@@ -117,6 +119,8 @@ def _section(finding: JobFinding, hosts: list[str]) -> Section:
 
 
 def _cost(finding: JobFinding) -> str:
+    if finding.saving and finding.saving.doubt:
+        return f"What mending it would save cannot be told: {finding.saving.doubt}."
     return "" if finding.cost is None else f"Mending it would save {finding.cost:.0%} of the step time."
 
 

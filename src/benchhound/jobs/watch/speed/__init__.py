@@ -1,5 +1,5 @@
 """Who holds a job back, and at what cost.
 
 `steps` and `traces` read what the probe wrote. `peers` finds the slow ranks, `reasons` says what makes them slow,
-`replay` what mending them would save, and `judge` puts that together.
+`replay` and `savings` what mending them would save, and `judge` puts that together.
 """

@@ -12,8 +12,8 @@ from benchhound.findings import Severity
 from benchhound.jobs.explain import view
 from benchhound.jobs.explain.labels import Origin, Quote
 from benchhound.jobs.explain.result import JobCause
-from benchhound.jobs.watch.result import JobFinding, Speed, Symptom, origin
-from benchhound.jobs.watch.speed import changes, links, peers, reasons
+from benchhound.jobs.watch.result import JobFinding, Saving, Speed, Symptom, origin
+from benchhound.jobs.watch.speed import changes, links, peers, reasons, savings
 from benchhound.jobs.watch.speed.changes import LEAST_STEPS, SlowStretch
 from benchhound.jobs.watch.speed.reasons import duration
 from benchhound.jobs.watch.speed.replay import Replay
@@ -63,11 +63,12 @@ class _Judge:
         findings += self._slowdown(stretch, late) if stretch and stretch.lasts else []
         mended = replay.at_peers_speed({*whole, *late})
         even = mended.with_even_work()
-        findings += [*self._slow_links(mended), *self._nobodys_fault(mended, even, steps)]
-        findings.sort(key=lambda each: (each.severity.urgency, each.symptom == "slowdown", -(each.cost or 0)))
-        ideal = replay.saved_by(replay.with_even_work().with_even_stages())
+        findings += [*self._slow_links(mended, steps), *self._nobodys_fault(mended, even, steps)]
+        ideal = savings.of(self.table, steps, replay, replay.with_even_work().with_even_stages())
         doubt = "" if whole or late else self._doubt()
-        return Speed(findings, doubt, self.table, [rows.tolist() for rows in self.roles], 1 / (1 - ideal))
+        slowdown = None if ideal.doubt else 1 / (1 - ideal.share)
+        findings.sort(key=_gravest_first)
+        return Speed(findings, doubt, self.table, [rows.tolist() for rows in self.roles], slowdown)
 
     def _replay(self, steps: Indices) -> Replay:
         return Replay.of(self.schedule, np.isin(self.schedule.numbers, self.table.numbers[steps]))
@@ -77,7 +78,7 @@ class _Judge:
         least = max(_LEAST_SECONDS, _LEAST_COST * float(table.seconds[steps].mean()))
         for rows in (rows for rows in self.roles if len(rows) > 1):
             cells, seconds = np.ix_(rows, steps), np.zeros(len(rows))
-            usual = _usual(table.own[cells])
+            usual = peers.usual(table.own[cells])
             # A loader or a collector that stalls now and then would be clipped away as hiccups.
             for values, clip in ((table["gc"], False), (table["data"], False), (table.own, True)):
                 if values[cells].max() > least:
@@ -103,12 +104,12 @@ class _Judge:
             when = f" since step {step:,}" if stretch.lasts else f" from step {step:,} to {last:,}"
         for group in ([every[at] for at in own] for own in groups.values()):
             rows, worst = {each.row for each in group}, group[0]
-            cost = replay.at_peers_speed({*found, *others} - rows).saved_by(mended)
+            saving = savings.of(self.table, steps, replay.at_peers_speed({*found, *others} - rows), mended)
             said = f"{'It takes' if len(rows) == 1 else 'They take up to'} {worst.share:.0%} longer than "
             said += f"{'its' if len(rows) == 1 else 'their'} peers{when}. {worst.evidence}"
             symptom: Symptom = "input" if worst.cause == Cause.SLOW_INPUT else "straggler"
-            severity = Severity.FAIL if cost >= _LEAST_COST or worst.share >= _NOTABLE else Severity.WARNING
-            yield JobFinding(symptom, self._cause(worst.cause, said, rows), severity, cost, step)
+            severity = Severity.FAIL if saving.share >= _LEAST_COST or worst.share >= _NOTABLE else Severity.WARNING
+            yield JobFinding(symptom, self._cause(worst.cause, said, rows), severity, saving, step)
 
     def _slowdown(self, stretch: SlowStretch, stragglers: dict[int, _Straggler]) -> list[JobFinding]:
         table, before, after = self.table, stretch.before, stretch.during
@@ -136,7 +137,7 @@ class _Judge:
             )
         step = int(table.numbers[after[0]])
         said = f"After step {step:,}, a step went from {duration(old)} to {duration(new)}. {why}"
-        return [JobFinding("slowdown", self._cause(cause, said, rows), cost=1 - old / new, step=step)]
+        return [JobFinding("slowdown", self._cause(cause, said, rows), saving=Saving(1 - old / new), step=step)]
 
     def _slower_than_before(self, stretch: SlowStretch) -> set[int]:
         """For ranks that have no peers, such as the stages of one pipeline: each against its own past."""
@@ -148,38 +149,49 @@ class _Judge:
         after = replace(after, error=np.hypot(before.error, after.error), df=min(before.df, after.df))
         return set(np.flatnonzero(after.slow(1, _ALPHA / len(own))).tolist())
 
-    def _slow_links(self, replay: Replay) -> Iterator[JobFinding]:
+    def _slow_links(self, replay: Replay, steps: Indices) -> Iterator[JobFinding]:
         names = [rank.host for rank in self.table.ranks]
         if replay.transfers.shape[1] < LEAST_STEPS or len(set(self.schedule.channels)) < 2:
             return
         slow, factors = links.slow_channels(replay, self.schedule.channels, names, _ALPHA)
-        if slow and (cost := replay.saved_by(replay.with_transfers(factors))) >= THRESHOLD:
+        if (
+            slow
+            and (saving := savings.of(self.table, steps, replay, replay.with_transfers(factors))).share >= THRESHOLD
+        ):
             rows = set().union(*slow)
             shared = set.intersection(*({names[row] for row in members} for members in slow))
             culprits = [row for row in rows if names[row] in shared] if len(shared) == 1 < len(set(names)) else []
             among = view.name_of([origin(self.table.ranks[row]) for row in rows])
             said = f"Transfers among {among} take {1 / factors.min():.1f} times as long as in groups that do the same."
-            yield JobFinding("straggler", self._cause(Cause.SLOW_TRANSFERS, said, culprits), cost=cost)
+            yield JobFinding("straggler", self._cause(Cause.SLOW_TRANSFERS, said, culprits), saving=saving)
 
     def _nobodys_fault(self, replay: Replay, even: Replay, steps: Indices) -> Iterator[JobFinding]:
         table = self.table
-        if (cost := replay.saved_by(even)) >= _NOTABLE:
-            collecting = table["gc"][:, steps].max(axis=0).mean() - table["gc"][:, steps].mean()
+        if (saving := savings.of(table, steps, replay, even)).share >= _NOTABLE:
+            collecting, queued = (
+                (each.max(axis=0) - each.mean(axis=0)).mean() / replay.observed
+                for each in (table["gc"][:, steps], table["queued"][:, steps])
+            )
             said = "The slowest rank differs from step to step, so no node is at fault: "
-            if collecting >= cost * replay.observed / 2:
+            if collecting >= saving.share / 2:
                 cause, said = Cause.GARBAGE_COLLECTION, f"{said}the ranks collect their garbage at different times."
+            elif queued >= saving.share / 2 and table.is_on_the_cpu:
+                cause, said = Cause.BUSY_CPU, f"{said}the ranks take turns on too few cores."
             else:
                 cause, said = Cause.UNEVEN_WORK, f"{said}the work is uneven."
-            yield JobFinding("straggler", self._cause(cause, said), Severity.WARNING, cost)
-        if len(self.roles) > 1 and (cost := even.saved_by(even.with_even_stages())) >= _NOTABLE:
-            heavy = max(self.roles, key=lambda rows: _usual(table.own[np.ix_(rows, steps)]))
+            yield JobFinding("straggler", self._cause(cause, said), Severity.WARNING, saving)
+        if (
+            len(self.roles) > 1
+            and (saving := savings.of(table, steps, even, even.with_even_stages())).share >= _NOTABLE
+        ):
+            heavy = max(self.roles, key=lambda rows: peers.usual(table.own[np.ix_(rows, steps)]))
             named = view.name_of([Origin(table.ranks[row].rank) for row in heavy])
             said = f"The stage of {named} has more work than the others, which is no node's fault."
-            yield JobFinding("straggler", self._cause(Cause.UNEVEN_STAGES, said), Severity.WARNING, cost)
-        if (cost := replay.saved_by(replay.with_data_ready())) >= 2 * _NOTABLE:
-            waits = max(_usual(table["data"][np.ix_(rows, steps)]) for rows in self.roles)
+            yield JobFinding("straggler", self._cause(Cause.UNEVEN_STAGES, said), Severity.WARNING, saving)
+        if (saving := savings.of(table, steps, replay, replay.with_data_ready())).share >= 2 * _NOTABLE:
+            waits = max(peers.usual(table["data"][np.ix_(rows, steps)]) for rows in self.roles)
             said = f"The job waits for its data loader for {duration(waits)} a step."
-            yield JobFinding("input", self._cause(Cause.SLOW_INPUT, said), Severity.WARNING, cost)
+            yield JobFinding("input", self._cause(Cause.SLOW_INPUT, said), Severity.WARNING, saving)
 
     def _doubt(self) -> str:
         table, size = self.table, self.table.ranks[0].size
@@ -194,7 +206,7 @@ class _Judge:
             return f"No other rank does the same as {named}, so only a change of speed would show there."
         for rows in (rows for rows in self.roles if len(rows) > 1):
             own = table.own[np.ix_(rows, self.steps)]
-            unseen = max(_NOTABLE * _usual(own), 2 * _LEAST_SECONDS, 2 * _LEAST_COST * table.seconds.mean())
+            unseen = max(_NOTABLE * peers.usual(own), 2 * _LEAST_SECONDS, 2 * _LEAST_COST * table.seconds.mean())
             if peers.excess(own).upper_bound().max() > unseen:
                 return f"Its ranks vary too much to rule out one that is {_NOTABLE:.0%} slow. Watch more steps."
         return ""
@@ -205,6 +217,5 @@ class _Judge:
         return replace(found, message=view.headline(found), names_culprits=True)
 
 
-def _usual(values: Floats) -> float:
-    """The mean of the middle rank. Of two, it is the faster."""
-    return float(np.quantile(values.mean(axis=1), 0.5, method="lower"))
+def _gravest_first(finding: JobFinding) -> tuple[int, bool, float]:
+    return finding.severity.urgency, finding.symptom == "slowdown", -finding.saving.share if finding.saving else 0

@@ -33,10 +33,7 @@ def slow_channels(
     kinds = ((frozenset(uses[at]), len({hosts[row] for row in members[at]})) for at in range(len(members)))
     slow = []
     for alike in (np.array(each) for each in grouped(kinds).values() if len(each) > 1):
-        found, usual = (
-            peers.excess(seconds[alike]),
-            float(np.quantile(seconds[alike].mean(axis=1), 0.5, method="lower")),
-        )
+        found, usual = peers.excess(seconds[alike]), peers.usual(seconds[alike])
         is_slow = found.slow(replay.observed, alpha / len(members)) & (found.seconds > (_LEAST_RATIO - 1) * usual)
         for channel in alike[is_slow]:
             slow.append(members[channel])

@@ -11,7 +11,7 @@ from scipy.special import ndtri, stdtrit
 from benchhound.judge.threshold import THRESHOLD
 from benchhound.stats.arrays import MAD_TO_SIGMA, Floats, Mask
 
-_CLIPPED = 0.1  # of a rank's steps at each end, so that a few hiccups neither make it slow nor hide that it is
+CLIPPED = 0.1  # of a rank's steps at each end, so that a few hiccups neither make it slow nor hide that it is
 _ENOUGH_FOR_A_SPREAD = 8
 
 
@@ -38,6 +38,11 @@ class Excess:
         return np.asarray(self.seconds + stdtrit(self.df, 0.95) * self.error)
 
 
+def usual(values: Floats) -> float:
+    """The mean of the middle rank. Of two, it is the faster."""
+    return float(np.quantile(values.mean(axis=1), 0.5, method="lower"))
+
+
 def excess(values: Floats, clip: bool = True) -> Excess:
     """`values` are ranks by steps. Neighbouring steps are alike, so the error is that of the means of batches."""
     # What all ranks have in a step, such as a long batch, is taken from the faster half, which no straggler is in.
@@ -45,11 +50,11 @@ def excess(values: Floats, clip: bool = True) -> Excess:
     faster = values[levels <= np.quantile(levels, 0.5, method="lower")]
     differences = values - np.median(faster, axis=0)
     if clip:
-        low, high = np.quantile(differences, [_CLIPPED, 1 - _CLIPPED], axis=1, keepdims=True)
+        low, high = np.quantile(differences, [CLIPPED, 1 - CLIPPED], axis=1, keepdims=True)
         np.clip(differences, low, high, out=differences)
     count = min(30, values.shape[1], round(1.5 * math.sqrt(values.shape[1])))
     batches = np.stack([each.mean(axis=1) for each in np.array_split(differences, count, axis=1)], axis=1)
     means = differences.mean(axis=1)
     # Clipping narrows the values more than it steadies their mean.
-    error = batches.std(axis=1, ddof=1) / math.sqrt(count) / (1 - 2 * _CLIPPED * clip)
+    error = batches.std(axis=1, ddof=1) / math.sqrt(count) / (1 - 2 * CLIPPED * clip)
     return Excess(means - np.quantile(means, 0.5, method="lower"), error, count - 1)

@@ -33,13 +33,15 @@ class Replay:
         observed = np.concatenate([role.durations.sum(axis=2).mean(axis=1) for role in roles]).mean()
         return cls(roles, _transfers(roles, len(schedule.channels)), float(observed))
 
-    @cached_property
+    @property
     def seconds(self) -> float:
-        """A step's time once the job is in its stride: the second time through, so that a step's tail counts too."""
-        start = [np.zeros(role.durations.shape[:2]) for role in self.roles]
-        first = self._play(start)
-        laps = [(second - first).mean(axis=0) for first, second in zip(first, self._play(first), strict=True)]
-        return float(np.max(laps, axis=0).mean())
+        """Of a step."""
+        return self._in_stride[0]
+
+    @property
+    def skews(self) -> Floats:
+        """Calls by steps: the seconds from the first member's making it to the last one's."""
+        return self._in_stride[1]
 
     def saved_by(self, mended: Replay) -> float:
         """As a share of the step time. What the replay does not account for is taken to stay."""
@@ -83,12 +85,20 @@ class Replay:
     def _with(self, durations: Sequence[Floats]) -> Replay:
         return replace(self, roles=[replace(r, durations=d) for r, d in zip(self.roles, durations, strict=True)])
 
-    def _play(self, start: Sequence[Floats]) -> list[Floats]:
-        """When each rank ends each step. All of a role's ranks and all steps advance together."""
+    @cached_property
+    def _in_stride(self) -> tuple[float, Floats]:
+        """The second time through, so that a step's tail counts too."""
+        starts, _ = self._play([np.zeros(role.durations.shape[:2]) for role in self.roles])
+        ends, skews = self._play(starts)
+        laps = [(end - start).mean(axis=0) for start, end in zip(starts, ends, strict=True)]
+        return float(np.max(laps, axis=0).mean()), skews
+
+    def _play(self, start: Sequence[Floats]) -> tuple[list[Floats], Floats]:
+        """When each rank ends each step, and the calls' skews. All of a role's ranks and all steps advance together."""
         clocks, places = [each.copy() for each in start], [0] * len(self.roles)
         calls = [call for role in self.roles for call in role.calls.values()]
         awaited = np.bincount(np.concatenate([*calls, np.arange(0)]), minlength=len(self.transfers))
-        made = np.zeros(self.transfers.shape)
+        begun, made = np.full(self.transfers.shape, np.inf), np.zeros(self.transfers.shape)
 
         def advance(role: PeerGroup, clock: Floats, place: int, regardless: bool) -> int:
             for event in range(place, len(role.events)):
@@ -97,6 +107,7 @@ class Replay:
                     return event
                 clock += role.durations[:, :, 2 * event]
                 if event in role.calls:
+                    np.minimum.at(begun, role.calls[event], clock)
                     np.maximum.at(made, role.calls[event], clock)
                     np.subtract.at(awaited, role.calls[event], 1)
                 elif call is not None:
@@ -112,7 +123,8 @@ class Replay:
             if places == before:  # the job got past this, so a send was buffered and did not wait for its receiver
                 at = max(left, key=lambda at: _waits_to_send(self.roles[at], places[at]))
                 places[at] = advance(self.roles[at], clocks[at], places[at], True)
-        return [clock + role.durations[:, :, -1] for clock, role in zip(clocks, self.roles, strict=True)]
+        ends = [clock + role.durations[:, :, -1] for clock, role in zip(clocks, self.roles, strict=True)]
+        return ends, made - begun
 
 
 def _waits_to_send(role: PeerGroup, event: int) -> bool:

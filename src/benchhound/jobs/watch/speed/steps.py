@@ -32,6 +32,11 @@ class StepTable:
         return self.columns[name]
 
     @cached_property
+    def is_on_the_cpu(self) -> bool:
+        """Then the times are the host's. A host that feeds a GPU can lose time without holding it up."""
+        return all(rank.gpu is None for rank in self.ranks)
+
+    @cached_property
     def own(self) -> Floats:
         """The time that a rank did not spend waiting for others."""
         return np.maximum(self["seconds"] - self["wait"], 1e-9)
