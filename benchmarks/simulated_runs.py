@@ -30,7 +30,7 @@ def write_rank(folder, rank, size, host, numbers, columns, traces, **status):
     stem.with_name(stem.name + layout.TRACES).write_text("".join(lines))
 
 
-def data_parallel(folder, compute, data=0.0, transfer=0.005, groups=1, gpu=None, **more):
+def data_parallel(folder, compute, data=0.0, transfer=0.005, groups=1, gpu=None, cores="ff", **more):
     """`compute` is ranks by steps, eight ranks to a host. Each step is an all-reduce of all, or of each of some groups.
 
     Returns the mean step time. `more` are other columns of `probe/layout.py`.
@@ -53,5 +53,5 @@ def data_parallel(folder, compute, data=0.0, transfer=0.005, groups=1, gpu=None,
         columns = {"seconds": seconds, "data": d, "wait": seconds - o, "cpu": o, "events": len(events)}
         columns |= {name: np.broadcast_to(values, compute.shape)[rank] for name, values in more.items()}
         traces = zip(numbers[-TRACED:], [events] * TRACED, moments, strict=False)
-        write_rank(folder, rank, size, f"gpu{rank // 8}", numbers, columns, traces, gpu=gpu)
+        write_rank(folder, rank, size, f"gpu{rank // 8}", numbers, columns, traces, gpu=gpu, cores=cores)
     return float(seconds.mean())

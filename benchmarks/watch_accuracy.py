@@ -33,7 +33,7 @@ JOBS = {
 }
 TIMED_JOBS = {
     "timed": (2, ["ddp", "--real", "--timed"]),
-    "crowded": (len(os.sched_getaffinity(0)) + 1, ["ddp", "--real", "--timed", "--by", "0.5"]),
+    "crowded": (len(os.sched_getaffinity(0)) + 1, ["ddp", "--real", "--timed"]),
 }
 IMPORTS = ("torch.distributed.fsdp", "torch.distributed.pipelining", "transformers:Trainer")
 LATE = ["sh", "-c", 'sleep 1; exec "$@"', "-"]  # a forked rank skips the seconds in which a real one imports torch
@@ -72,10 +72,10 @@ def jobs(options):
     with forked_ranks.launcher(*IMPORTS) as launch:
         for name in options.only or JOBS | TIMED_JOBS:
             (ranks, arguments), found, wrong, pairs = (JOBS | TIMED_JOBS)[name], 0, 0, []
-            arguments = [*arguments, "--seconds", "0.1", "--steps", "40"]
+            arguments = [*arguments, "--seconds", "0.1", "--steps", "40", "--by", str(options.by)]
             for _ in range(options.trials):
                 culprit = rng.randrange(ranks)
-                slow, result = run(launch, ranks, [*arguments, "--fault", "slow", "--culprit", str(culprit)])
+                slow, result = run(launch, ranks, [*arguments, "--fault", options.fault, "--culprit", str(culprit)])
                 healthy, other = run(launch, ranks, arguments)
                 found, wrong = found + (blamed(result) == [culprit]), wrong + bool(blamed(other))
                 saving = 1 - healthy["seconds"] / slow["seconds"]
@@ -116,6 +116,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["jobs", "simulated"])
     parser.add_argument("--only", action="append", choices=JOBS | TIMED_JOBS)
+    parser.add_argument("--fault", choices=["slow", "slow-input"], default="slow")
+    parser.add_argument("--by", type=float, default=0.1, help="the share by which the rank is slow")
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

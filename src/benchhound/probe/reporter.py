@@ -103,6 +103,7 @@ class Reporter:
             "steps_by": timeline.finder.source,
             "step_seconds": timeline.step_seconds,
             "novel_call": timeline.novel_call(),
+            "cores": f"{sum(1 << core for core in os.sched_getaffinity(self.facts['pid'])):x}",
             "gpu": timeline.clock.device,
             "failure": "".join(patching.failures[:1]),
         }

@@ -121,9 +121,10 @@ def test_ranks_that_outnumber_the_cores_get_no_cost(hound, launch):
         "--steps",
         20,
     ]
-    result = hound("watch", "--json", "--", *launch, 4, *job).json
+    result = hound("watch", "--json", "--", *launch, 2, *job).json
     (finding,) = (each for each in result["findings"] if each["cause"] == "input" and each["ranks"])
     assert (finding["ranks"], finding["cost"]) == ([1], None)
+    assert "compete for cores" in finding["cost_doubt"]
 
 
 def test_a_slow_rank_is_told_while_the_job_runs(hound, launch):

@@ -58,8 +58,11 @@ def test_a_slow_rank_is_named_with_what_mending_it_would_save(judge, tmp_path, f
 @pytest.mark.parametrize(
     ("columns", "is_given"),
     [
-        ({"queued": 0.02}, False),
-        ({"queued": 0.002}, True),
+        ({"queued": 0.035 * 0.155}, False),  # of its step
+        ({"queued": 0.025 * 0.155}, True),
+        ({"queued": np.repeat([0, 0.02], 8)[:, None]}, False),  # on its host
+        ({"queued": np.repeat([0.02, 0], 8)[:, None]}, True),
+        ({"cores": "7f"}, False),  # for eight ranks: nobody waits as long as it is late
         ({"queued": only(9, 0.05)}, True),  # it alone waits, which is the fault
         ({"queued": 0.02, "cpu": 0.002}, True),  # for other programs, since the ranks hardly compute
         ({"queued": 0.02, "gpu": 0}, True),
@@ -71,6 +74,16 @@ def test_ranks_that_wait_for_each_others_cores_get_no_cost(judge, columns, is_gi
         ("fail", [9], pytest.approx(0.3, abs=0.02) if is_given else None)
     ]
     assert (result["findings"][0]["cost_doubt"] is None) == (result["slowdown"] is not None) == is_given
+
+
+def test_a_rank_that_is_alone_competes_with_none(judge):
+    result = judge(noisy(1), data=0.1, queued=0.02)
+    assert (found(result, "cost"), result["slowdown"]) == ([(pytest.approx(0.49, abs=0.02),)], pytest.approx(1))
+
+
+def test_a_slowdown_keeps_its_cost_since_that_was_measured(judge):
+    result = judge(noisy() * (1 + only(9, 0.5) * (np.arange(120) >= 60)), queued=0.02)
+    assert found(result, "cause", "cost") == [("straggler", None), ("slowdown", pytest.approx(0.3, abs=0.02))]
 
 
 def layer_by_layer(folder, compute, transfers, gpu=None):
@@ -89,12 +102,18 @@ def layer_by_layer(folder, compute, transfers, gpu=None):
 
 @pytest.mark.parametrize(
     ("stalls", "slow_layers", "gpu", "is_given"),
-    [(0.25, 10, None, False), (0, 10, None, True), (0.02, 10, None, True), (0.25, 1, None, True), (0.25, 10, 0, True)],
+    [
+        (0, 10, None, True),
+        (0.004 * (np.arange(60) % 4 == 0), 10, None, False),
+        (0.004 * (np.arange(60) % 4 == 0), 1, None, True),  # the other calls are made together already
+        (0.004 * (np.arange(60) % 4 == 0), 10, 0, True),
+        (0.1 * (np.arange(60) == 30), 10, None, True),  # one hiccup
+    ],
 )
 def test_calls_that_stall_and_would_be_made_together_get_no_cost(tmp_path, stalls, slow_layers, gpu, is_given):
-    compute = noisy(2, 600, 0.002).reshape(2, 60, 10) / 10
+    compute, transfers = noisy(2, 600, 0.002).reshape(2, 60, 10) / 10, np.full((60, 10), 0.0005)
     compute[1, :, :slow_layers] += 0.02 / slow_layers
-    transfers = 0.0005 + 0.004 * (np.random.default_rng(0).random((60, 10)) < stalls)
+    transfers[:, 3] += stalls
     result = layer_by_layer(tmp_path, compute, transfers, gpu)
     cost = pytest.approx(0.02 / result["step_seconds"], abs=0.01) if is_given else None
     assert found(result, "severity", "ranks", "cost") == [("fail", [1], cost)]
@@ -104,7 +123,7 @@ def test_a_cost_that_is_withheld_is_shown_nowhere_and_leaves_the_finding(judge, 
     judge(noisy() * only(9, 1.5, 1), queued=0.02)
     page = view.describe(judging.stored(tmp_path))
     html, metrics = (b"".join(formats.render(page, name)).decode() for name in ("html", "prometheus"))
-    assert "cannot be told: the ranks wait for free cores" in html and "Mending it would save" not in html
+    assert "cannot tell what mending it would save: the ranks compete" in html and "Mending it would save" not in html
     assert "benchhound_watch_finding{" in metrics and "benchhound_watch_cost{" not in metrics
     assert {each["severity"] for each in benchhound.compare(tmp_path, tmp_path)["findings"]} == {"warning"}
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -58,6 +59,7 @@ class RankStatus(msgspec.Struct, frozen=True):
     ended_at: float = math.inf
     lost_peer: bool = False
     failure: str = ""  # of the probe
+    cores: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")] = "0"  # that it may run on, as taskset's mask
     gpu: int | None = None
     uuid: str = ""
     torch: str = ""

@@ -120,7 +120,7 @@ def _section(finding: JobFinding, hosts: list[str]) -> Section:
 
 def _cost(finding: JobFinding) -> str:
     if finding.saving and finding.saving.doubt:
-        return f"What mending it would save cannot be told: {finding.saving.doubt}."
+        return f"A replay cannot tell what mending it would save: {finding.saving.doubt}."
     return "" if finding.cost is None else f"Mending it would save {finding.cost:.0%} of the step time."
 
 

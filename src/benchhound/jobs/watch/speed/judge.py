@@ -64,9 +64,9 @@ class _Judge:
         mended = replay.at_peers_speed({*whole, *late})
         even = mended.with_even_work()
         findings += [*self._slow_links(mended, steps), *self._nobodys_fault(mended, even, steps)]
-        ideal = savings.of(self.table, steps, replay, replay.with_even_work().with_even_stages())
+        ideal = replay.saved_by(replay.with_even_work().with_even_stages())
         doubt = "" if whole or late else self._doubt()
-        slowdown = None if ideal.doubt else 1 / (1 - ideal.share)
+        slowdown = None if any(each.cost is None for each in findings) else 1 / (1 - ideal)
         findings.sort(key=_gravest_first)
         return Speed(findings, doubt, self.table, [rows.tolist() for rows in self.roles], slowdown)
 
@@ -104,7 +104,7 @@ class _Judge:
             when = f" since step {step:,}" if stretch.lasts else f" from step {step:,} to {last:,}"
         for group in ([every[at] for at in own] for own in groups.values()):
             rows, worst = {each.row for each in group}, group[0]
-            saving = savings.of(self.table, steps, replay.at_peers_speed({*found, *others} - rows), mended)
+            saving = savings.of(self.table, steps, replay.at_peers_speed({*found, *others} - rows), mended, rows)
             said = f"{'It takes' if len(rows) == 1 else 'They take up to'} {worst.share:.0%} longer than "
             said += f"{'its' if len(rows) == 1 else 'their'} peers{when}. {worst.evidence}"
             symptom: Symptom = "input" if worst.cause == Cause.SLOW_INPUT else "straggler"

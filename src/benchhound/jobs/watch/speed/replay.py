@@ -45,7 +45,7 @@ class Replay:
 
     def saved_by(self, mended: Replay) -> float:
         """As a share of the step time. What the replay does not account for is taken to stay."""
-        return max(0.0, (self.seconds - mended.seconds) / max(self.observed, self.seconds))
+        return max(0.0, (self.seconds - mended.seconds) / max(self.observed, self.seconds, 1e-9))
 
     def at_peers_speed(self, rows: Collection[int]) -> Replay:
         """Each gets its peers' median in the same step, and one peer's noise from another step."""
@@ -123,7 +123,7 @@ class Replay:
             if places == before:  # the job got past this, so a send was buffered and did not wait for its receiver
                 at = max(left, key=lambda at: _waits_to_send(self.roles[at], places[at]))
                 places[at] = advance(self.roles[at], clocks[at], places[at], True)
-        ends = [clock + role.durations[:, :, -1] for clock, role in zip(clocks, self.roles, strict=True)]
+        ends: list[Floats] = [clock + role.durations[:, :, -1] for clock, role in zip(clocks, self.roles, strict=True)]
         return ends, made - begun
 
 
