@@ -107,21 +107,8 @@ def test_a_slow_rank_is_named_alone(hound, launch, layout, fault, cause):
 
 
 def test_ranks_that_outnumber_the_cores_get_no_cost(hound, launch):
-    job = [
-        "ddp",
-        "--real",
-        "--timed",
-        "--one-core",
-        "--fault",
-        "slow-input",
-        "--by",
-        8,
-        "--seconds",
-        0.02,
-        "--steps",
-        20,
-    ]
-    result = hound("watch", "--json", "--", *launch, 2, *job).json
+    job = ["ddp", "--real", "--timed", "--one-core", "--seconds", 0.02, "--steps", 20]
+    result = hound("watch", "--json", "--", *launch, 2, *job, "--fault", "slow-input", "--by", 8).json
     (finding,) = (each for each in result["findings"] if each["cause"] == "input" and each["ranks"])
     assert (finding["ranks"], finding["cost"]) == ([1], None)
     assert "compete for cores" in finding["cost_doubt"]

@@ -154,10 +154,7 @@ class _Judge:
         if replay.transfers.shape[1] < LEAST_STEPS or len(set(self.schedule.channels)) < 2:
             return
         slow, factors = links.slow_channels(replay, self.schedule.channels, names, _ALPHA)
-        if (
-            slow
-            and (saving := savings.of(self.table, steps, replay, replay.with_transfers(factors))).share >= THRESHOLD
-        ):
+        if slow and (saving := savings.at_least(THRESHOLD, self.table, steps, replay, replay.with_transfers(factors))):
             rows = set().union(*slow)
             shared = set.intersection(*({names[row] for row in members} for members in slow))
             culprits = [row for row in rows if names[row] in shared] if len(shared) == 1 < len(set(names)) else []
@@ -167,7 +164,7 @@ class _Judge:
 
     def _nobodys_fault(self, replay: Replay, even: Replay, steps: Indices) -> Iterator[JobFinding]:
         table = self.table
-        if (saving := savings.of(table, steps, replay, even)).share >= _NOTABLE:
+        if saving := savings.at_least(_NOTABLE, table, steps, replay, even):
             collecting, queued = (
                 (each.max(axis=0) - each.mean(axis=0)).mean() / replay.observed
                 for each in (table["gc"][:, steps], table["queued"][:, steps])
@@ -180,15 +177,12 @@ class _Judge:
             else:
                 cause, said = Cause.UNEVEN_WORK, f"{said}the work is uneven."
             yield JobFinding("straggler", self._cause(cause, said), Severity.WARNING, saving)
-        if (
-            len(self.roles) > 1
-            and (saving := savings.of(table, steps, even, even.with_even_stages())).share >= _NOTABLE
-        ):
+        if len(self.roles) > 1 and (saving := savings.at_least(_NOTABLE, table, steps, even, even.with_even_stages())):
             heavy = max(self.roles, key=lambda rows: peers.usual(table.own[np.ix_(rows, steps)]))
             named = view.name_of([Origin(table.ranks[row].rank) for row in heavy])
             said = f"The stage of {named} has more work than the others, which is no node's fault."
             yield JobFinding("straggler", self._cause(Cause.UNEVEN_STAGES, said), Severity.WARNING, saving)
-        if (saving := savings.of(table, steps, replay, replay.with_data_ready())).share >= 2 * _NOTABLE:
+        if saving := savings.at_least(2 * _NOTABLE, table, steps, replay, replay.with_data_ready()):
             waits = max(peers.usual(table["data"][np.ix_(rows, steps)]) for rows in self.roles)
             said = f"The job waits for its data loader for {duration(waits)} a step."
             yield JobFinding("input", self._cause(Cause.SLOW_INPUT, said), Severity.WARNING, saving)

@@ -1,7 +1,7 @@
 """What mending something would save, and whether a replay can tell.
 
-A replay keeps each duration as it was measured. That holds on a GPU, which a rank has to itself. Ranks that train on
-the CPU share its cores, so their durations also depend on when the others run, which is what mending changes.
+A replay keeps each duration as it was measured. That is assumed to hold for a rank with a GPU of its own. Ranks that
+train on the CPU share its cores, so their durations also depend on when the others run, which is what mending changes.
 """
 
 from __future__ import annotations
@@ -34,6 +34,11 @@ def of(table: StepTable, steps: Indices, replay: Replay, mended: Replay, culprit
     if _with_stalls(replay, mended).seconds - mended.seconds > tolerance:
         return Saving(share, "gloo's transfers stall, and may stall more once the ranks call together")
     return Saving(share)
+
+
+def at_least(share: float, table: StepTable, steps: Indices, replay: Replay, mended: Replay) -> Saving | None:
+    """None for a smaller one, which spares a healthy job the replay that its doubt would take."""
+    return of(table, steps, replay, mended) if replay.saved_by(mended) >= share else None
 
 
 def _wait_for_cores(table: StepTable, steps: Indices, rows: Sequence[int], culprits: Collection[int]) -> float:
